@@ -1,0 +1,1 @@
+"""One small adapter for each rival. None of them imports skufldl."""

@@ -1,0 +1,30 @@
+"""Fast sparse feature learning, as scikit-learn estimators."""
+
+from skufldl import datasets, image, metrics, objectives, plotting
+from skufldl._core.progress import Objective
+from skufldl.autoencoders.sparse import SparseAutoencoder
+from skufldl.coding.sparse import SparseCoder
+from skufldl.coding.topographic import TopographicSparseCoder
+from skufldl.image.patches import PatchExtractor
+from skufldl.preprocessing import PatchScaler
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Objective",
+    "PatchExtractor",
+    "PatchScaler",
+    "SparseAutoencoder",
+    "SparseCoder",
+    "TopographicSparseCoder",
+    "datasets",
+    "image",
+    "metrics",
+    "objectives",
+    "plotting",
+]
+
+# Classes pickle under their public names, so saved models outlive the layout.
+for _name in __all__:
+    if isinstance(globals()[_name], type):
+        globals()[_name].__module__ = __name__

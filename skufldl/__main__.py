@@ -1,0 +1,194 @@
+"""Learn filters from photographs, and save pictures of them with the fitted models."""
+
+import argparse
+import sys
+import tempfile
+import time
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+import joblib
+import numpy as np
+from matplotlib.figure import Figure
+
+import skufldl
+from skufldl.datasets import load_images, load_photos
+from skufldl.image import whiten_images
+from skufldl.plotting import plot_filters, plot_history, plot_orientation_map
+
+_MODELS = {
+    "autoencoder": skufldl.SparseAutoencoder,
+    "coder": skufldl.SparseCoder,
+    "topographic": skufldl.TopographicSparseCoder,
+}
+_N_PATCHES = 50_000
+# The printed figures come from about this many of the patches.
+_N_REPORTED = 5_000
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: error: {message.splitlines()[0]}\n")
+
+
+def _integer_from(minimum: int) -> Callable[[str], int]:
+    def integer(text: str) -> int:
+        if int(text) < minimum:
+            raise argparse.ArgumentTypeError(f"{text} is below {minimum}")
+        return int(text)
+
+    return integer
+
+
+def _make_parser() -> _Parser:
+    parser = _Parser(prog="skufldl", description=__doc__)
+    add = parser.add_argument
+    add(
+        "images",
+        nargs="*",
+        type=Path,
+        help="picture files or folders (default: eight bundled photographs)",
+    )
+    add(
+        "--model",
+        choices=[*_MODELS, "all"],
+        default="all",
+        help="what to train (default: all)",
+    )
+    add(
+        "--patch-size",
+        type=_integer_from(2),
+        default=8,
+        metavar="PIXELS",
+        help="side of a patch (default: 8)",
+    )
+    add(
+        "--n-components",
+        type=_integer_from(1),
+        metavar="N",
+        help="number of filters (default: each model's own)",
+    )
+    add("--seed", type=_integer_from(0), default=0, help="random seed (default: 0)")
+    add(
+        "--out",
+        type=Path,
+        default=Path("skufldl-output"),
+        metavar="FOLDER",
+        help="where to write (default: skufldl-output)",
+    )
+    add(
+        "--overwrite",
+        action="store_true",
+        help="replace earlier results in that folder",
+    )
+    add("--version", action="version", version=f"skufldl {skufldl.__version__}")
+    return parser
+
+
+def _figure_writer(plot: Callable[..., Any]) -> Callable[[Any, Path], None]:
+    def write(model: Any, path: Path) -> None:
+        figure = Figure(figsize=(6, 5.5), layout="constrained")
+        plot(model, ax=figure.subplots()).set_title(type(model).__name__)
+        figure.savefig(path, dpi=150)
+
+    return write
+
+
+def _outputs(name: str) -> dict[str, Callable[[Any, Path], Any]]:
+    """Return a model's file names, each with the function that writes it."""
+    writers = {
+        f"{name}.joblib": joblib.dump,
+        f"{name}-filters.png": _figure_writer(plot_filters),
+        f"{name}-history.png": _figure_writer(plot_history),
+    }
+    if name == "topographic":
+        writers[f"{name}-orientations.png"] = _figure_writer(plot_orientation_map)
+    return writers
+
+
+def _check_unwritten(name: str, options: argparse.Namespace) -> None:
+    for path in (options.out / file for file in _outputs(name)):
+        if path.exists() and not options.overwrite:
+            raise ValueError(
+                f"{path} exists; choose another --out, or pass --overwrite."
+            )
+
+
+def _load_patches(options: argparse.Namespace) -> np.ndarray:
+    images = load_images(options.images) if options.images else load_photos()
+    extractor = skufldl.PatchExtractor(
+        options.patch_size, n_patches=_N_PATCHES, random_state=options.seed
+    )
+    patches = extractor.fit_transform(whiten_images(images))
+    if not np.ptp(patches, axis=0).any():
+        raise ValueError("All the patches are alike, so there is nothing to learn.")
+    size = options.patch_size
+    print(
+        f"{len(patches):,} patches of {size} x {size} from {len(images)} whitened "
+        "image(s)"
+    )
+    return patches
+
+
+def _summary(model: Any, patches: np.ndarray) -> str:
+    sample = patches[:: max(1, len(patches) // _N_REPORTED)]
+    terms, codes = model.objective(sample), model.transform(sample)
+    if isinstance(model, skufldl.SparseAutoencoder):
+        sparsity = f"mean activation {codes.mean():.3f}"
+    else:
+        sparsity = f"{np.count_nonzero(codes) / len(codes):.1f} non-zero per patch"
+    return (
+        f"  objective {terms.total:.4g} = reconstruction {terms.reconstruction:.4g} + "
+        f"sparsity {terms.sparsity:.4g} + weight decay {terms.weight_decay:.4g}\n"
+        f"  {codes.shape[1]} filters, {sparsity} (on {len(sample):,} patches)"
+    )
+
+
+def _run(options: argparse.Namespace) -> None:
+    names = list(_MODELS) if options.model == "all" else [options.model]
+    for name in names:
+        _check_unwritten(name, options)
+    patches = _load_patches(options)
+    size = {"n_components": options.n_components} if options.n_components else {}
+    options.out.mkdir(parents=True, exist_ok=True)
+    # Files are finished in here and then moved, so none is ever seen half written.
+    with tempfile.TemporaryDirectory(dir=options.out, prefix=".unfinished-") as staging:
+        for name in names:
+            model = _MODELS[name](**size, verbose=1, random_state=options.seed)
+            start = time.perf_counter()
+            model.fit(patches).set_params(verbose=0)
+            print(
+                f"{name}: {model.n_iter_} iterations in "
+                f"{time.perf_counter() - start:.1f} s"
+            )
+            print(_summary(model, patches), flush=True)
+            for file, write in _outputs(name).items():
+                write(model, Path(staging, file))
+            _check_unwritten(name, options)  # Another run may have finished first.
+            for file in _outputs(name):
+                Path(staging, file).replace(options.out / file)
+    print(f"Pictures and models are in {options.out}")
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    print(f"skufldl: warning: {message}", file=sys.stderr)
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    """Run the command. Bad input ends it with one line and exit status 2."""
+    parser = _make_parser()
+    options = parser.parse_intermixed_args(argv)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            _run(options)
+    except (ValueError, OSError, MemoryError) as error:
+        parser.error(str(error) or type(error).__name__)
+    except KeyboardInterrupt:
+        parser.exit(130, "skufldl: interrupted\n")
+
+
+if __name__ == "__main__":
+    main()

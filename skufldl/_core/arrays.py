@@ -1,0 +1,108 @@
+"""Helpers that let one piece of array code run on NumPy, PyTorch and CuPy."""
+
+from typing import Any, TypeAlias
+
+import array_api_compat
+import numpy as np
+from scipy import sparse
+
+# An array of any library that follows the Array API, which has no type of its own.
+Array: TypeAlias = Any
+
+
+def on_host(array: Array) -> bool:
+    """Tell whether compiled kernels and SciPy can read the array."""
+    return isinstance(array, np.ndarray | np.generic) or sparse.issparse(array)
+
+
+def namespace(array: Array) -> Any:
+    """Return the module of functions that work on the array."""
+    return np if on_host(array) else array_api_compat.array_namespace(array)
+
+
+def cast(array: Array, dtype: Any) -> Array:
+    """Return the array in `dtype`, copying only if it has another."""
+    if on_host(array):
+        return array.astype(dtype, copy=False)
+    return namespace(array).astype(array, dtype, copy=False)
+
+
+def float_dtype(array: Array) -> Any:
+    """Return float32 for an array of float32, and float64 for any other."""
+    xp = namespace(array)
+    dtype = array.dtype.type if on_host(array) else array.dtype  # In any byte order.
+    return xp.float32 if dtype == xp.float32 else xp.float64
+
+
+def as_float64(array: Array) -> Array:
+    """Return the array in double precision."""
+    return cast(array, namespace(array).float64)
+
+
+def to_numpy(array: Array) -> np.ndarray:
+    """Bring an array from its device to the host."""
+    if on_host(array):
+        return array
+    return np.from_dlpack(array, device="cpu")
+
+
+def beside(reference: Array, values: Array, dtype: Any = None) -> Array:
+    """Return `values` in the library and on the device of `reference`."""
+    xp = namespace(reference)
+    return xp.asarray(values, dtype=dtype, device=array_api_compat.device(reference))
+
+
+def like(reference: Array, values: Array) -> Array:
+    """Return `values` in the library, device and dtype of `reference`."""
+    return beside(reference, values, reference.dtype)
+
+
+def zeros(reference: Array, *shape: int) -> Array:
+    """Return zeros in the library, device and dtype of `reference`."""
+    return namespace(reference).zeros(
+        shape, dtype=reference.dtype, device=array_api_compat.device(reference)
+    )
+
+
+def identity(reference: Array, size: int) -> Array:
+    """Return the identity matrix in the library, device and dtype of `reference`."""
+    return namespace(reference).eye(
+        size, dtype=reference.dtype, device=array_api_compat.device(reference)
+    )
+
+
+def at_least(array: Array, floor: float) -> Array:
+    """Raise the entries that lie below `floor` to it."""
+    if array_api_compat.is_torch_array(array):
+        # The portable spelling copies the scalar to the GPU, which waits for it.
+        return array.clamp(min=floor)
+    return namespace(array).maximum(array, floor)
+
+
+def row_dots(left: Array, right: Array) -> Array:
+    """Return the dot product of each pair of rows."""
+    if on_host(left):
+        return np.vecdot(left, right)
+    return namespace(left).sum(left * right, axis=-1)
+
+
+def squared_norm(array: Array) -> Array:
+    """Return the sum of squares, adding the rows' sums in double precision."""
+    return namespace(array).sum(as_float64(row_dots(array, array)))
+
+
+def unit_rows(array: Array) -> Array:
+    """Scale each row to unit norm; rows of zeros stay as they are."""
+    xp = namespace(array)
+    norms = xp.sqrt(row_dots(array, array))
+    return (
+        array / at_least(norms, float(xp.finfo(array.dtype).smallest_normal))[:, None]
+    )
+
+
+def take_rows(array: Array, indices: Array) -> Array:
+    """Return the rows at non-negative `indices`, which live beside the array."""
+    # `take` would copy a strided NumPy array whole, and costs PyTorch extra calls.
+    if on_host(array) or array_api_compat.is_torch_array(array):
+        return array[indices]
+    return namespace(array).take(array, indices, axis=0)

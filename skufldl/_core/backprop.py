@@ -1,0 +1,184 @@
+"""The sparse autoencoder's objective and its gradient."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+from skufldl._core.arrays import (
+    Array,
+    as_float64,
+    at_least,
+    cast,
+    like,
+    namespace,
+    squared_norm,
+)
+from skufldl._core.blocks import Rows
+from skufldl._core.progress import Objective
+
+# A unit that never fires, or always does, still has a finite divergence.
+MIN_ACTIVITY = 1e-12
+
+
+class Weights(NamedTuple):
+    """An autoencoder's parameters, or the gradient with respect to them."""
+
+    encoder: Array  # W1, (k, d)
+    encoder_bias: Array  # b1, (k,)
+    decoder: Array  # W2, (k, d)
+    decoder_bias: Array  # b2, (d,)
+
+    def flatten(self) -> Array:
+        """Return all parameters as one vector."""
+        xp = namespace(self.encoder)
+        return xp.concat([xp.reshape(part, (-1,)) for part in self])
+
+    @classmethod
+    def unflatten(cls, vector: Array, n_features: int) -> "Weights":
+        """Undo `flatten`."""
+        xp, d = namespace(vector), n_features
+        k = (vector.shape[0] - d) // (2 * d + 1)
+        return cls(
+            xp.reshape(vector[: k * d], (k, d)),
+            vector[k * d : k * d + k],
+            xp.reshape(vector[k * d + k : -d], (k, d)),
+            vector[-d:],
+        )
+
+
+def sigmoid_layer(inputs: Array, weights: Array, bias: Array) -> Array:
+    """Return ``sigmoid(inputs @ weights + bias)``, through the faster tanh."""
+    out = inputs @ weights
+    out += bias
+    out *= 0.5
+    out = namespace(out).tanh(out)
+    out += 1.0
+    out *= 0.5
+    return out
+
+
+def sigmoid_slope(activations: Array) -> Array:
+    """Return the sigmoid's derivative where it takes these values."""
+    slope = 1.0 - activations
+    slope *= activations
+    return slope
+
+
+class Evaluation(NamedTuple):
+    """The objective at one point, with by-products that describe its curvature."""
+
+    objective: Objective
+    gradient: Array  # flat
+    activity: Array  # (k,), each unit's mean activation p
+    activity_by_weights: Array  # (k, d), the derivative of p in W1
+    activity_by_bias: Array  # (k,), the derivative of p in b1
+    pull: Array  # (k,), the derivative of the sparsity term in p
+
+
+@dataclass(frozen=True)
+class AutoencoderProblem:
+    """The objective, on rows that were standardised as ``(x - mean) / scale``.
+
+    Errors are measured in those units too. A linear output predicts the standardised
+    row, and a sigmoid output the original one.
+    """
+
+    sparsity_target: float
+    sparsity_weight: float
+    encoder_decay: float
+    decoder_decay: float
+    sigmoid_output: bool
+    mean: Array | float = 0.0
+    scale: float = 1.0
+
+    def evaluate(self, weights: Weights, rows: Rows) -> Evaluation:
+        """Return the objective and its gradient, from one pass over the rows.
+
+        The sparsity term's pull is known only after the pass. So the pass also sums
+        the derivatives of each mean activation, and the chain rule is finished here.
+        """
+        k = weights.encoder.shape[0]
+        error, activity, encoder, encoder_bias, decoder, decoder_bias = (
+            total / len(rows)
+            for total in rows.sum(partial(self._block_sums, weights), width=k)
+        )
+        divergence, pull = self._divergence(activity)
+        decay = self.encoder_decay * squared_norm(weights.encoder)
+        decay += self.decoder_decay * squared_norm(weights.decoder)
+        by_weights, by_bias = encoder[k:, :], encoder_bias[k:]
+        gradient = Weights(
+            encoder[:k, :]
+            + pull[:, None] * by_weights
+            + self.encoder_decay * weights.encoder,
+            encoder_bias[:k] + pull * by_bias,
+            decoder + self.decoder_decay * weights.decoder,
+            decoder_bias,
+        )
+        objective = Objective.of(error / 2, divergence, decay / 2)
+        return Evaluation(
+            objective, gradient.flatten(), activity, by_weights, by_bias, pull
+        )
+
+    def decode(self, weights: Weights, hidden: Array) -> tuple[Array, Array]:
+        """Return the standardised output, and its slope if that is not 1."""
+        if not self.sigmoid_output:
+            output = hidden @ weights.decoder
+            output += weights.decoder_bias
+            return output, None
+        output = sigmoid_layer(hidden, weights.decoder, weights.decoder_bias)
+        slope = sigmoid_slope(output)
+        slope *= 1 / self.scale
+        output -= like(output, self.mean)
+        output *= 1 / self.scale
+        return output, slope
+
+    def to_standard_units(self, weights: Weights) -> Weights:
+        """Return the weights that do to standardised rows what these do to rows."""
+        encoder, encoder_bias, decoder, decoder_bias = weights
+        if not self.sigmoid_output:
+            decoder = decoder / self.scale
+            decoder_bias = (decoder_bias - self.mean) / self.scale
+        encoder_bias = encoder_bias + encoder @ self.mean
+        return Weights(encoder * self.scale, encoder_bias, decoder, decoder_bias)
+
+    def to_original_units(self, weights: Weights, dtype: Any) -> Weights:
+        """Undo `to_standard_units`."""
+        encoder, encoder_bias, decoder, decoder_bias = map(as_float64, weights)
+        if not self.sigmoid_output:
+            decoder = decoder * self.scale
+            decoder_bias = decoder_bias * self.scale + self.mean
+        # Rounded first, so that the bias cancels the mean that it will really meet.
+        encoder = as_float64(cast(encoder / self.scale, dtype))
+        parts = encoder, encoder_bias - encoder @ self.mean, decoder, decoder_bias
+        return Weights(*(namespace(part).astype(part, dtype) for part in parts))
+
+    def _block_sums(self, weights: Weights, X: Array) -> tuple[Array, ...]:
+        xp, X = namespace(X), cast(X, weights.encoder.dtype)
+        # A row for each unit keeps loops long, however few units there are.
+        hidden = sigmoid_layer(weights.encoder, X.T, weights.encoder_bias[:, None])
+        delta, output_slope = self.decode(weights, hidden.T)
+        delta -= X
+        error = squared_norm(delta)
+        if output_slope is not None:
+            delta *= output_slope
+        slope = sigmoid_slope(hidden)
+        hidden_delta = weights.decoder @ delta.T
+        hidden_delta *= slope
+        backward = xp.concat([hidden_delta, slope])
+        return (
+            error,
+            xp.sum(hidden, axis=1),
+            backward @ X,
+            xp.sum(backward, axis=1),
+            hidden @ delta,
+            xp.ones_like(X[:, 0]) @ delta,
+        )
+
+    def _divergence(self, activity: Array) -> tuple[Array, Array]:
+        """Return the weighted KL divergence, and its derivative in each mean."""
+        xp, t = namespace(activity), self.sparsity_target
+        p = at_least(as_float64(activity), MIN_ACTIVITY)
+        q = at_least(1 - as_float64(activity), MIN_ACTIVITY)
+        value = xp.sum(t * xp.log(t / p) + (1 - t) * xp.log((1 - t) / q))
+        pull = self.sparsity_weight * ((1 - t) / q - t / p)
+        return self.sparsity_weight * value, cast(pull, activity.dtype)

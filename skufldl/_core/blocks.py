@@ -1,0 +1,157 @@
+"""The one place that decides how a pass over the rows is cut up and run.
+
+Every pass is a function of one block of rows, whose results are summed or stacked.
+Block boundaries and the order of sums depend on the data's shape alone, so results
+do not depend on the number of threads.
+"""
+
+import math
+import operator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from skufldl._core.arrays import (
+    Array,
+    beside,
+    cast,
+    float_dtype,
+    on_host,
+    take_rows,
+    zeros,
+)
+from skufldl._core.memory import check_fits_in_memory
+from skufldl._core.threads import Workers, start_workers
+
+# A block's working arrays should stay in cache...
+_BLOCK_ENTRIES = 2**18
+# ...but matrix products lose speed on fewer rows than this.
+_MIN_BLOCK_ROWS = 512
+# A GPU wants few, large calls. This many float32 entries take 256 MB.
+_DEVICE_BLOCK_ENTRIES = 2**26
+# Above this many entries, preparing each block again beats holding a copy.
+_MAX_CACHED_ENTRIES = 2**26
+
+
+def _unchanged(block: Array) -> Array:
+    return block
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The rows of an array, each block passing through `prepare` when it is read."""
+
+    data: Array
+    workers: Workers
+    prepare: Callable[[Array], Array] = _unchanged
+
+    def __len__(self) -> int:
+        return int(self.data.shape[0])
+
+    def _slices(self, width: int, max_rows: int | None) -> list[slice]:
+        width += self.data.shape[1]
+        if on_host(self.data):
+            size = max(_MIN_BLOCK_ROWS, _BLOCK_ENTRIES // width)
+            count = math.ceil(len(self) / min(size, max_rows or size))
+            # An even number of equal blocks leaves fewer threads idle at the end.
+            count = min(count + count % 2, len(self)) if count > 1 else 1
+        else:
+            count = math.ceil(len(self) / max(1, _DEVICE_BLOCK_ENTRIES // width))
+        edges = [len(self) * i // count for i in range(count + 1)]
+        return list(map(slice, edges, edges[1:]))
+
+    def _read(self, span: slice) -> Array:
+        block, dtype = self.data[span, ...], float_dtype(self.data)
+        if on_host(block):  # One memory order, so that sums round in one way.
+            return self.prepare(np.ascontiguousarray(block, dtype))
+        return self.prepare(cast(block, dtype))
+
+    def map(
+        self,
+        function: Callable[[Array], Any],
+        width: int = 0,
+        max_rows: int | None = None,
+    ) -> Iterator[Any]:
+        """Yield the function's result for each block, in order.
+
+        `width` is how many entries the function holds for each row. One that is
+        slow for its width sets `max_rows`, so that threads share a small input.
+        """
+        return self.workers.map(
+            lambda span: function(self._read(span)), self._slices(width, max_rows)
+        )
+
+    def sum(
+        self,
+        function: Callable[[Array], tuple[Any, ...]],
+        width: int = 0,
+        max_rows: int | None = None,
+    ) -> tuple[Any, ...]:
+        """Add up the tuples of new arrays that the function returns."""
+        return reduce(
+            lambda totals, parts: tuple(map(operator.iadd, totals, parts)),
+            self.map(function, width, max_rows),
+        )
+
+    def stack(
+        self,
+        function: Callable[[Array], Array],
+        width: int,
+        max_rows: int | None = None,
+        dtype: Any = None,
+    ) -> Array:
+        """Stack results of `width` columns, in the blocks' float dtype unless told."""
+        dtype = float_dtype(self.data) if dtype is None else dtype
+        if on_host(self.data):
+            remedy = "pass fewer rows at a time, or lower n_components"
+            check_fits_in_memory((len(self), width), dtype, remedy)
+        out = zeros(beside(self.data, 0, dtype), len(self), width)
+
+        def fill(span: slice) -> None:
+            out[span, ...] = cast(function(self._read(span)), dtype)
+
+        for _ in self.workers.map(fill, self._slices(width, max_rows)):
+            pass
+        return out
+
+    def prepared(self, prepare: Callable[[Array], Array]) -> "Rows":
+        """Return the same rows, read through `prepare`."""
+        return replace(self, prepare=prepare)
+
+    def cached(self) -> "Rows":
+        """Prepare every row once, unless the copy would be too large."""
+        if on_host(self.data) and self.data.size > _MAX_CACHED_ENTRIES:
+            return self
+        first = self.first()
+        copy = self.stack(_unchanged, first.shape[1], dtype=first.dtype)
+        return Rows(copy, self.workers)
+
+    def first(self) -> Array:
+        """Return a block of one row, which shows width, dtype and device."""
+        return self._read(slice(0, 1))
+
+    def sample(self, size: int, rng: np.random.Generator) -> "Rows":
+        """Draw rows without replacement; all of them if there are too few."""
+        if size >= len(self):
+            return self
+        chosen = beside(self.data, np.sort(rng.choice(len(self), size, replace=False)))
+        return replace(self, data=take_rows(self.data, chosen))
+
+    def thinned(self, stride: int) -> "Rows":
+        """Return every `stride`-th row, without a copy."""
+        return replace(self, data=self.data[::stride, ...])
+
+    def gather(self) -> Array:
+        """Return all the rows as one array. Meant for a sample."""
+        return self._read(slice(0, len(self)))
+
+
+@contextmanager
+def open_rows(X: Array, n_jobs: int | None) -> Iterator[Rows]:
+    """Provide the rows of `X`, with threads to run passes over them."""
+    with start_workers(n_jobs if on_host(X) else 1) as workers:
+        yield Rows(X, workers)

@@ -1,0 +1,73 @@
+"""Choose the solver that finds codes, and measure the coding objective."""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy.optimize import minimize
+
+from skufldl._core.arrays import Array, cast, on_host, squared_norm
+from skufldl._core.blocks import Rows
+from skufldl._core.lasso import LassoSolver
+from skufldl._core.penalty import Penalty, code_cost
+from skufldl._core.progress import Objective
+from skufldl._core.splitting import SplittingSolver
+
+# Coding is slow for its width, so even a mini-batch is worth sharing among threads.
+CODING_BLOCK_ROWS = 256
+# The UFLDL exercise stops here. Its map depends on stopping early.
+_SCIPY_ITERATIONS = 20
+_SCIPY_METHODS = {"cg": "CG", "lbfgs": "L-BFGS-B"}
+
+
+def make_solver(
+    dictionary: Array, penalty: Penalty, tol: float = 0.0
+) -> LassoSolver | SplittingSolver:
+    """Return the fastest solver for this penalty on the dictionary's device."""
+    if penalty.is_separable and on_host(dictionary):
+        return LassoSolver(dictionary, penalty)
+    return SplittingSolver(dictionary, penalty, tol)
+
+
+def scipy_codes(
+    X: np.ndarray, dictionary: np.ndarray, penalty: Penalty, solver: str
+) -> np.ndarray:
+    """Improve all the rows' codes together, as the UFLDL exercise does."""
+    rows, atoms = X.astype(np.float64), dictionary.astype(np.float64)
+    squared_norms = np.vecdot(atoms, atoms)
+    start = rows @ atoms.T / np.where(squared_norms > 0, squared_norms, 1)
+
+    def cost(flat: np.ndarray) -> tuple[float, np.ndarray]:
+        value, gradient = code_cost(flat.reshape(start.shape), rows, atoms, penalty)
+        return value, gradient.ravel()
+
+    result = minimize(
+        cost,
+        start.ravel(),
+        jac=True,
+        method=_SCIPY_METHODS[solver],
+        options={"maxiter": _SCIPY_ITERATIONS},
+    )
+    return result.x.reshape(start.shape).astype(X.dtype)
+
+
+def coding_objective(
+    rows: Rows,
+    encode: Callable[[Array], Array],
+    dictionary: Array,
+    penalty: Penalty,
+    weight_decay: float,
+) -> Objective:
+    """Return the objective's terms, for the codes that `encode` gives."""
+
+    def sums(X: Array) -> tuple[Array, Array]:
+        codes, X = cast(encode(X), dictionary.dtype), cast(X, dictionary.dtype)
+        return squared_norm(codes @ dictionary - X), penalty.total(codes)
+
+    error, sparsity = rows.sum(sums, coding_width(penalty), CODING_BLOCK_ROWS)
+    decay = weight_decay / 2 * squared_norm(dictionary)
+    return Objective.of(error / (2 * len(rows)), sparsity / len(rows), decay)
+
+
+def coding_width(penalty: Penalty) -> int:
+    """Return how many entries a solver holds for each row."""
+    return penalty.groups.members.size

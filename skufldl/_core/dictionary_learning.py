@@ -1,0 +1,178 @@
+"""Learn a dictionary from mini-batches: code a batch, then improve the atoms."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from skufldl._core.arrays import (
+    Array,
+    beside,
+    like,
+    namespace,
+    row_dots,
+    squared_norm,
+    take_rows,
+    to_numpy,
+    unit_rows,
+)
+from skufldl._core.blocks import Rows
+from skufldl._core.coding import (
+    CODING_BLOCK_ROWS,
+    coding_objective,
+    coding_width,
+    make_solver,
+    scipy_codes,
+)
+from skufldl._core.dictionary_updates import Statistics, Update
+from skufldl._core.penalty import Penalty
+from skufldl._core.progress import Objective, Report, has_settled
+
+# Batches are too noisy to judge progress by, so one fixed sample is scored instead...
+_MONITOR_ROWS = 2048
+# ...at these updates and their doublings, each time against half as many updates.
+_FIRST_CHECKS = (16, 24)
+# An atom is dead once this many rows for each atom have gone by without using it.
+_IDLE_ROWS_PER_ATOM = 8
+# The average weighs update t as t to this power, so it covers the last fifth or so.
+_AVERAGING = 8
+
+
+def _is_checkpoint(step: int) -> bool:
+    return any(
+        step % first == 0 and (step // first).bit_count() == 1
+        for first in _FIRST_CHECKS
+    )
+
+
+def atoms_from_rows(rows: Rows, n_atoms: int, rng: np.random.Generator) -> Array:
+    """Start atoms as random rows, with noise to tell equal or zero rows apart."""
+    sample = rows.sample(n_atoms, rng).gather()
+    chosen = beside(sample, np.resize(rng.permutation(sample.shape[0]), n_atoms))
+    noise = unit_rows(like(sample, rng.standard_normal((n_atoms, sample.shape[1]))))
+    return unit_rows(unit_rows(take_rows(sample, chosen)) + 0.1 * noise)
+
+
+@dataclass
+class DictionaryLearner:
+    """The state of learning, for float32 rows of about unit variance.
+
+    `result` is a running average of `dictionary`, free of the batches' noise. With
+    weight decay it is the last dictionary, as the UFLDL recipe has it.
+    """
+
+    dictionary: Array
+    penalty: Penalty
+    update: Update
+    weight_decay: float
+    scipy_solver: str | None
+    batch_size: int
+    rng: np.random.Generator
+    memory: dict[str, Array]  # Belongs to `update`.
+    n_steps: int = 0
+
+    def __post_init__(self) -> None:
+        self.result = self.dictionary
+        self._idle_rows = np.zeros(self.dictionary.shape[0], dtype=np.int64)
+        self.dead = np.zeros(self.dictionary.shape[0], dtype=bool)
+
+    def learn(self, rows: Rows, max_iter: int, tol: float, report: Report) -> bool:
+        """Update the dictionary until it settles; tell whether it did."""
+        monitor, scores = rows.sample(_MONITOR_ROWS, self.rng), {}
+        patience = min(len(rows), _IDLE_ROWS_PER_ATOM * len(self.dead) + _MONITOR_ROWS)
+        enough_rows = 4 * len(monitor)  # Tiny batches start slowly and noisily.
+        for step in range(1, max_iter + 1):
+            batch = rows.sample(self.batch_size, self.rng)
+            report(self._step(batch, patience))
+            if tol > 0 and _is_checkpoint(step) and step * len(batch) >= enough_rows:
+                scores[step] = coding_objective(
+                    monitor,
+                    self._encoder(self.result),
+                    self.result,
+                    self.penalty,
+                    self.weight_decay,
+                ).total
+                baseline = self.dictionary.shape[1] / 2
+                if has_settled(
+                    scores.get(step // 2, math.inf), scores[step], baseline, tol
+                ):
+                    return True
+        return False
+
+    def _encoder(self, dictionary: Array) -> Callable[[Array], Array]:
+        if self.scipy_solver is None:
+            return make_solver(dictionary, self.penalty).approximate
+        return partial(
+            scipy_codes,
+            dictionary=dictionary,
+            penalty=self.penalty,
+            solver=self.scipy_solver,
+        )
+
+    def _step(self, batch: Rows, patience: int) -> Objective:
+        xp, m = namespace(self.dictionary), len(batch)
+        encode = self._encoder(self.dictionary)
+
+        def sums(X: Array) -> tuple[Array, ...]:
+            codes = encode(X)
+            return (
+                codes.T @ codes,
+                codes.T @ X,
+                squared_norm(X),
+                self.penalty.total(codes),
+            )
+
+        if self.scipy_solver is None:
+            totals = batch.sum(sums, coding_width(self.penalty), CODING_BLOCK_ROWS)
+        else:
+            totals = sums(batch.gather())
+        code_products, data_products, energy, sparsity = (total / m for total in totals)
+        statistics = Statistics(code_products, data_products)
+        objective = Objective.of(
+            statistics.error(self.dictionary, energy),
+            sparsity,
+            self.weight_decay / 2 * squared_norm(self.dictionary),
+        )
+
+        self.n_steps += 1
+        before = self.dictionary
+        self.dictionary = self.update(before, statistics, self.n_steps, self.memory)
+        self._advance_average()
+        used = to_numpy(xp.linalg.diagonal(code_products) > 0)
+        self._idle_rows = np.where(used, 0, self._idle_rows + m)
+        self.dead = self._idle_rows >= patience
+        if self.dead.any():
+            self._redraw(batch, encode, before)
+        return objective
+
+    def _advance_average(self) -> None:
+        if self.weight_decay:
+            self.result = self.dictionary
+        else:
+            share = (_AVERAGING + 1) / (_AVERAGING + self.n_steps)
+            self.result = unit_rows(
+                self.result + share * (self.dictionary - self.result)
+            )
+
+    def _redraw(
+        self, batch: Rows, encode: Callable[[Array], Array], before: Array
+    ) -> None:
+        """Point dead atoms at the largest errors in a sample of the batch."""
+        xp, dead = namespace(before), np.flatnonzero(self.dead)
+        X = batch.sample(max(CODING_BLOCK_ROWS, len(dead)), self.rng).gather()
+        residuals = X - encode(X) @ before
+        errors = to_numpy(row_dots(residuals, residuals))
+        worst = np.argsort(-errors, kind="stable")[
+            : min(len(dead), np.count_nonzero(errors))
+        ]
+        source = np.arange(len(self.dead))
+        source[dead[: len(worst)]] = len(source) + worst
+        size = math.sqrt(float(xp.max(row_dots(before, before))))
+        self.dictionary, self.result = (
+            take_rows(
+                xp.concat([atoms, size * unit_rows(residuals)]), beside(before, source)
+            )
+            for atoms in (self.dictionary, self.result)
+        )

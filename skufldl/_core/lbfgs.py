@@ -1,0 +1,79 @@
+"""L-BFGS whose first guess at the inverse Hessian may change from step to step.
+
+SciPy's cannot take a preconditioner without a restart, nor an array on a GPU.
+"""
+
+from collections import deque
+from collections.abc import Callable
+from typing import Protocol, TypeVar
+
+from skufldl._core.arrays import Array
+from skufldl._core.progress import Objective
+
+# More pairs than this did not save steps on a preconditioned problem.
+_MEMORY = 8
+# With no curvature measured yet, a preconditioned step tends to overshoot.
+_FIRST_STEP = 0.3
+_SUFFICIENT_DECREASE = 1e-4
+_MAX_BACKTRACKS = 20
+
+
+class _Measured(Protocol):
+    @property
+    def objective(self) -> Objective: ...
+    @property
+    def gradient(self) -> Array: ...
+
+
+Measured = TypeVar("Measured", bound=_Measured)
+
+
+class LBFGS:
+    """The memory of recent steps, and how the gradient changed along each."""
+
+    def __init__(self) -> None:
+        self._pairs: deque[tuple[Array, Array, float]] = deque(maxlen=_MEMORY)
+
+    def step(
+        self,
+        evaluate: Callable[[Array], Measured],
+        precondition: Callable[[Array], Array],
+        point: Array,
+        here: Measured,
+    ) -> tuple[Array, Measured] | None:
+        """Return a lower point and its evaluation; None if rounding hides any."""
+        move = -self._newton_step(here.gradient, precondition)
+        slope = float(here.gradient @ move)
+        for _ in range(_MAX_BACKTRACKS if slope < 0 else 0):
+            there = evaluate(moved := point + move)
+            change = there.objective.total - here.objective.total
+            if change <= _SUFFICIENT_DECREASE * slope:
+                turn = there.gradient - here.gradient
+                if (curvature := float(move @ turn)) > 0:
+                    self._pairs.append((move, turn, curvature))
+                return moved, there
+            # Go to the bottom of the parabola through what is known, within reason.
+            shrink = min(0.5, max(0.1, slope / (2 * (slope - change))))
+            move, slope = shrink * move, shrink * slope
+            if here.objective.total + slope == here.objective.total:
+                break
+        if not self._pairs:
+            return None
+        self._pairs.clear()
+        return self.step(evaluate, precondition, point, here)
+
+    def _newton_step(
+        self, gradient: Array, precondition: Callable[[Array], Array]
+    ) -> Array:
+        """Apply the estimated inverse Hessian, by the two-loop recursion."""
+        if not self._pairs:
+            return _FIRST_STEP * precondition(gradient)
+        shares = []
+        for move, turn, curvature in reversed(self._pairs):
+            shares.append(move @ gradient / curvature)
+            gradient = gradient - shares[-1] * turn
+        _, turn, curvature = self._pairs[-1]
+        step = precondition(gradient) * (curvature / (turn @ precondition(turn)))
+        for move, turn, curvature in self._pairs:
+            step += (shares.pop() - turn @ step / curvature) * move
+        return step

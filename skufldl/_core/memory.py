@@ -1,0 +1,24 @@
+"""Refuse a result that cannot fit, before any work is done on it."""
+
+import math
+from functools import cache
+from typing import Any
+
+import numpy as np
+import psutil
+
+
+@cache
+def _installed_bytes() -> int:
+    return int(psutil.virtual_memory().total)
+
+
+def check_fits_in_memory(shape: tuple[int, ...], dtype: Any, remedy: str) -> None:
+    """Raise if an array of this shape is larger than the machine's memory."""
+    size = math.prod(map(int, shape)) * np.dtype(dtype).itemsize
+    if size > _installed_bytes():
+        raise ValueError(
+            f"An array of {' x '.join(f'{n:,}' for n in shape)} values would take "
+            f"{size / 1e9:,.1f} GB, and this machine has "
+            f"{_installed_bytes() / 1e9:,.1f} GB; {remedy}."
+        )

@@ -1,0 +1,41 @@
+"""The terms of an objective, and the rule that decides when learning stops."""
+
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
+
+
+class Objective(NamedTuple):
+    """The value of an objective, and the three terms that add up to it."""
+
+    total: float
+    reconstruction: float
+    sparsity: float
+    weight_decay: float
+
+    @classmethod
+    def of(
+        cls, reconstruction: float, sparsity: float, weight_decay: float
+    ) -> "Objective":
+        """Add up the terms."""
+        terms = float(reconstruction), float(sparsity), float(weight_decay)
+        return cls(sum(terms), *terms)
+
+    def scaled(self, factor: float) -> "Objective":
+        """Return the same objective in other units."""
+        return Objective(*(factor * term for term in self))
+
+
+# Called with the objective after each step of learning.
+Report: TypeAlias = Callable[[Objective], None]
+
+# An objective that tends to zero keeps falling by large ratios. Below this share
+# of the error of predicting nothing, gains are measured against that share.
+_NEGLIGIBLE_SHARE = 0.01
+
+
+def has_settled(halfway: float, now: float, baseline: float, tol: float) -> bool:
+    """Tell whether the second half of the work so far gained less than `tol`.
+
+    For a method that converges as 1/t or faster, that gain bounds what is left.
+    """
+    return tol > 0 and halfway - now <= tol * max(now, _NEGLIGIBLE_SHARE * baseline)

@@ -1,0 +1,154 @@
+"""The penalty's half of a Douglas-Rachford step: shrink every group's copy.
+
+With a column for each sample, a step takes the codes `s` and does, for each group::
+
+    v <- v + RELAXATION * (s_g - z)       its copy, where z is the last shrunk copy
+    z <- v * max(0, 1 - RADIUS / |v|)
+
+and returns, for each atom, the sum of ``2 z - v`` over its groups. Smoothing is one
+more entry of each group, its pin, whose code is held at ``sqrt(epsilon)``.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from skufldl._core.arrays import Array, at_least, namespace, on_host, take_rows, zeros
+from skufldl._core.compiled import kernel
+from skufldl._core.penalty import Penalty
+
+# For rows scaled to correlations of unit size. Fastest on patches and on digits.
+RADIUS = 0.4
+# Any value under 2 converges; this takes about half the steps that 1 does.
+_RELAXATION = 1.8
+
+
+@kernel
+def _fused_step(
+    copies: np.ndarray,
+    pins: np.ndarray,
+    factors: np.ndarray,
+    codes: np.ndarray,
+    pin_codes: np.ndarray,
+    members: np.ndarray,
+    present: np.ndarray,
+    constants: np.ndarray,
+    reflected: np.ndarray,
+    moves: np.ndarray,
+) -> None:
+    """Do what `Copies._array_step` does, in one pass over memory."""
+    n_groups, size, n = copies.shape
+    relaxation, radius, floor = constants  # In the arrays' own precision.
+    squares = np.empty_like(pin_codes)
+    for g in range(n_groups):
+        for i in range(n):
+            pins[g, i] += relaxation * (pin_codes[i] - factors[g, i] * pins[g, i])
+            squares[i] = pins[g, i] * pins[g, i]
+        for slot in range(size):
+            atom, weight = members[g, slot], present[g, slot]
+            for i in range(n):
+                copy = copies[g, slot, i]
+                shrunk = factors[g, i] * max(copy, floor)
+                ahead = weight * codes[atom, i] - shrunk
+                moves[g, i] += max(ahead + copy - shrunk, floor) ** 2
+                copy += relaxation * ahead
+                copies[g, slot, i] = copy
+                squares[i] += max(copy, floor) ** 2
+        for i in range(n):
+            norm = max(np.sqrt(squares[i]), radius)
+            factors[g, i] = (norm - radius) / norm
+        for slot in range(size):
+            atom = members[g, slot]
+            for i in range(n):
+                copy = copies[g, slot, i]
+                shrunk = factors[g, i] * max(copy, floor)
+                reflected[atom, i] += shrunk + shrunk - copy
+
+
+@dataclass
+class Copies:
+    """Every group's copy `v` of its atoms' codes, for a block of samples."""
+
+    penalty: Penalty
+    pin_codes: Array  # (n,)
+    values: Array  # (k, size, n)
+    pins: Array  # (k, n)
+    factors: Array  # (k, n), the shrinkage of the last step
+
+    @classmethod
+    def at_zero(cls, penalty: Penalty, pin_codes: Array) -> "Copies":
+        """Start from codes of zero."""
+        (k, size), n = penalty.groups.members.shape, pin_codes.shape[0]
+        values = zeros(pin_codes, k, size, n)
+        return cls(penalty, pin_codes, values, zeros(values, k, n), zeros(values, k, n))
+
+    def keep(self, samples: Array) -> None:
+        """Go on with only these samples."""
+        xp = namespace(samples)
+        self.pin_codes = take_rows(self.pin_codes, samples)
+        self.values = xp.take(self.values, samples, axis=2)
+        self.pins = xp.take(self.pins, samples, axis=1)
+        self.factors = xp.take(self.factors, samples, axis=1)
+
+    def split(self) -> tuple[Array, Array]:
+        """Return the copies' primal part `z` and their dual part ``v - z``."""
+        shrunk = self.factors[:, None, :] * self._allowed(self.values)
+        return shrunk, self.values - shrunk
+
+    def magnify(self, ratio: Array) -> Array:
+        """Scale each sample's primal part, and return the new reflections."""
+        shrunk, _ = self.split()
+        self.values += (ratio - 1) * shrunk
+        growth = 1 + (ratio - 1) * self.factors
+        self.pins *= growth
+        self.pin_codes = self.pin_codes * ratio
+        self.factors = ratio * self.factors / growth
+        return self.penalty.groups.scatter(2 * ratio * shrunk - self.values)
+
+    def step(self, codes: Array, with_moves: bool) -> tuple[Array, Array]:
+        """Return the summed reflections, and each group's ``|s_g - (2 z - v)|**2``.
+
+        The second, taken before the step, measures the dual variable. It may be None
+        unless `with_moves`.
+        """
+        if not on_host(codes):
+            return self._array_step(codes, with_moves)
+        groups, dtype = self.penalty.groups, codes.dtype
+        floor = 0 if self.penalty.positive else np.finfo(dtype).min
+        reflected, moves = np.zeros_like(codes), np.zeros_like(codes)
+        _fused_step(
+            self.values, self.pins, self.factors, codes, self.pin_codes,
+            groups.members, groups.present,
+            np.array([_RELAXATION, RADIUS, floor], dtype), reflected, moves,
+        )  # fmt: skip
+        return reflected, moves
+
+    def _allowed(self, values: Array) -> Array:
+        return at_least(values, 0.0) if self.penalty.positive else values
+
+    def _array_step(self, codes: Array, with_moves: bool) -> tuple[Array, Array]:
+        xp, groups = namespace(codes), self.penalty.groups
+        shrunk = self.factors[:, None, :] * self._allowed(self.values)
+        ahead = groups.gather(codes) - shrunk
+        moves = None
+        if with_moves:
+            moves = xp.sum(self._allowed(ahead + self.values - shrunk) ** 2, axis=1)
+        self.values += _RELAXATION * ahead
+        allowed = self._allowed(self.values)
+        squares = xp.sum(allowed * allowed, axis=1)
+        if self.penalty.epsilon:
+            self.pins += _RELAXATION * (self.pin_codes - self.factors * self.pins)
+            squares += self.pins * self.pins
+        norms = at_least(xp.sqrt(squares), RADIUS)
+        self.factors = (norms - RADIUS) / norms
+        return groups.scatter(
+            2 * self.factors[:, None, :] * allowed - self.values
+        ), moves
+
+    def sparsify(self, codes: Array) -> Array:
+        """Zero every atom of a group that the last step shrank to nothing."""
+        if self.penalty.epsilon == 0:
+            xp = namespace(codes)
+            closed = self.penalty.groups.pool(xp.astype(self.factors == 0, codes.dtype))
+            codes = xp.where(closed > 0, 0.0, codes)
+        return self._allowed(codes)

@@ -1,0 +1,182 @@
+"""Codes under any group penalty, by batched Douglas-Rachford splitting.
+
+Each group holds a copy of its atoms' codes. Steps alternate between shrinking the
+copies and a ridge regression towards their mean. The regression is solved in an
+eigenbasis, so that every row has a step size of its own and correlated atoms cost
+little. Its multipliers are a dual solution, which certifies the codes.
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+from array_api_compat import device
+
+from skufldl._core.arrays import (
+    Array,
+    at_least,
+    namespace,
+    row_dots,
+    take_rows,
+    zeros,
+)
+from skufldl._core.penalty import Penalty
+from skufldl._core.shrinkage import RADIUS, Copies
+
+# A certificate costs about as much as three steps.
+_STEPS_TO_CHECK = 10
+_MAX_CHECKS = 1000
+# Most rows finish sooner than this. For the others, the step size needs adapting.
+_CHECKS_TO_RETUNE = 5
+_MAX_RETUNE = 3.0
+# Learning gained nothing from more steps than these.
+_ROUGH_STEPS_GROUPED, _ROUGH_STEPS_SINGLE = 3, 20
+# A row whose correlations are below this share of alpha is scaled as if they were not.
+_SMALLEST_UNIT = 0.1
+
+
+@dataclass
+class _Batch:
+    """Samples being solved, one in each column, each divided by its `unit`."""
+
+    unit: Array  # (n,)
+    ridge: Array  # (n,)
+    targets: Array  # (rank, n), in the eigenbasis
+    unreachable: Array  # (n,), the squared norm outside the atoms' span
+    copies: Copies
+    reflected: Array  # (k, n)
+
+    def keep(self, samples: Array) -> None:
+        xp = namespace(samples)
+        for name in ("unit", "ridge", "targets", "unreachable", "reflected"):
+            setattr(self, name, xp.take(getattr(self, name), samples, axis=-1))
+        self.copies.keep(samples)
+
+    def retune(self, before: tuple[Array, Array]) -> None:
+        """Change each unit so that primal and dual parts move by more equal amounts."""
+        xp = namespace(self.unit)
+        primal, dual = (
+            xp.sum((new - old) ** 2, axis=(0, 1)) + 1e-30
+            for old, new in zip(before, self.copies.split(), strict=True)
+        )
+        ratio = xp.clip(dual**0.25 / primal**0.25, 1 / _MAX_RETUNE, _MAX_RETUNE)
+        self.unit = self.unit / ratio
+        self.ridge = self.ridge * ratio
+        self.targets = self.targets * ratio
+        self.unreachable = self.unreachable * ratio**2
+        self.reflected = self.copies.magnify(ratio)
+
+
+class SplittingSolver:
+    """Codes for one dictionary, in its dtype and on its device."""
+
+    def __init__(self, dictionary: Array, penalty: Penalty, tol: float = 0.0) -> None:
+        xp, (k, d) = namespace(dictionary), dictionary.shape
+        self._tol = tol
+        self.missed_gaps: list[float] = []  # The worst of each block that missed `tol`.
+        self._norm = math.sqrt(float(xp.sum(dictionary * dictionary)) / k) or 1.0
+        self._penalty = replace(
+            penalty,
+            groups=penalty.groups.beside(dictionary),
+            alpha=penalty.alpha / self._norm,
+            epsilon=penalty.epsilon * self._norm**2,
+        )
+        self._share = 1 / xp.sum(self._penalty.groups.present, axis=1, keepdims=True)
+        atoms = dictionary / self._norm
+        span = xp.linalg.qr(atoms.T)[0] if d > k else None
+        atoms = atoms if span is None else atoms @ span
+        eigenvalues, basis = xp.linalg.eigh(atoms.T @ (self._share * atoms))
+        self._eigenvalues = at_least(eigenvalues, 0.0)[:, None]
+        self._atoms = atoms @ basis
+        self._basis = basis if span is None else span @ basis
+
+    def approximate(self, X: Array) -> Array:
+        """Return codes that are good enough to learn from."""
+        batch, grouped = self._start(X), self._penalty.groups.size > 1
+        n_steps = _ROUGH_STEPS_GROUPED if grouped else _ROUGH_STEPS_SINGLE
+        return self._run(batch, n_steps, certify=False)[0]
+
+    def solve(self, X: Array) -> Array:
+        """Return codes whose relative duality gap is at most `tol`, row by row.
+
+        A row keeps the first codes that pass, so other rows have no say in them.
+        """
+        xp, batch = namespace(X), self._start(X)
+        waiting = xp.arange(X.shape[0], device=device(X))
+        solved_rows, solved_codes = [], []
+        for check in range(1, _MAX_CHECKS + 1):
+            before = batch.copies.split() if check % _CHECKS_TO_RETUNE == 0 else None
+            codes, gaps = self._run(batch, _STEPS_TO_CHECK, certify=True)
+            if before is not None:
+                batch.retune(before)
+            passed = gaps <= self._tol
+            if check == _MAX_CHECKS and not xp.all(passed):
+                self.missed_gaps.append(float(xp.max(gaps)))
+                passed = xp.ones_like(passed)
+            done, rest = xp.nonzero(passed)[0], xp.nonzero(~passed)[0]
+            if done.shape[0]:
+                solved_rows.append(take_rows(waiting, done))
+                solved_codes.append(take_rows(codes, done))
+                if not rest.shape[0]:
+                    break
+                waiting = take_rows(waiting, rest)
+                batch.keep(rest)
+        return take_rows(xp.concat(solved_codes), xp.argsort(xp.concat(solved_rows)))
+
+    def _start(self, X: Array) -> _Batch:
+        xp, penalty = namespace(X), self._penalty
+        targets = self._basis.T @ X.T
+        # The mean square of a row's correlations, were all groups of full size.
+        energy = xp.sum(self._eigenvalues * targets * targets, axis=0)
+        energy *= penalty.groups.size / self._atoms.shape[0]
+        unit = at_least(
+            xp.sqrt(energy + penalty.epsilon), _SMALLEST_UNIT * penalty.alpha
+        )
+        unreachable = at_least(row_dots(X, X) - xp.sum(targets * targets, axis=0), 0.0)
+        return _Batch(
+            unit=unit,
+            ridge=penalty.alpha / RADIUS / unit,
+            targets=targets / unit,
+            unreachable=unreachable / unit / unit,
+            copies=Copies.at_zero(penalty, math.sqrt(penalty.epsilon) / unit),
+            reflected=zeros(X, self._atoms.shape[0], X.shape[0]),
+        )
+
+    def _run(self, batch: _Batch, n_steps: int, certify: bool) -> tuple[Array, Array]:
+        """Take some steps; return the codes and, if asked, their relative gaps."""
+        damping = 1 / (self._eigenvalues + batch.ridge)
+        for step in range(1, n_steps + 1):
+            codes = batch.reflected
+            correction = batch.targets - self._atoms.T @ (self._share * codes)
+            correction *= damping
+            codes += self._atoms @ correction
+            codes *= self._share
+            batch.reflected, moves = batch.copies.step(
+                codes, certify and step == n_steps
+            )
+        codes = batch.copies.sparsify(codes)
+        gaps = (
+            self._gaps(batch, codes, batch.ridge * correction, moves)
+            if certify
+            else None
+        )
+        return (codes * (batch.unit / self._norm)).T, gaps
+
+    def _gaps(self, batch: _Batch, codes: Array, dual: Array, moves: Array) -> Array:
+        """Return each sample's duality gap, relative to its objective.
+
+        `dual` is the regression's residual. Its correlations split into one vector
+        for each group, of norm ``ridge * sqrt(moves)``; feasible ones stay in alpha.
+        """
+        xp, alpha, pins = namespace(codes), batch.ridge * RADIUS, batch.copies.pin_codes
+        residual = batch.targets - self._atoms.T @ codes
+        norms = xp.sqrt(self._penalty.groups.pool(codes * codes) + pins * pins)
+        primal = xp.sum(residual * residual, axis=0) / 2 + alpha * xp.sum(norms, axis=0)
+
+        excess = at_least(xp.sqrt(xp.max(moves, axis=0)) / RADIUS, 1.0)
+        dual = dual / excess
+        bound = xp.sum(dual * (batch.targets - dual / 2), axis=0)
+        if self._penalty.epsilon:
+            slack = at_least(1 - moves / (RADIUS * excess) ** 2, 0.0)
+            bound += alpha * pins * xp.sum(xp.sqrt(slack), axis=0)
+        tiny = float(xp.finfo(codes.dtype).smallest_normal)
+        return (primal - bound) / at_least(primal + batch.unreachable / 2, tiny)

@@ -1,0 +1,138 @@
+"""Checks of parameters and data that all estimators share."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils import check_array
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from skufldl._core.arrays import Array, beside, cast, float_dtype, namespace
+
+# Penalties scale with up to the fourth power of the spread, which must stay finite.
+_MAX_SPREAD = 1e70
+
+
+def _is_one_of(value: Any, options: tuple[Any, ...]) -> bool:
+    value = value.item() if isinstance(value, np.generic) else value
+    return any(type(value) is type(option) and value == option for option in options)
+
+
+def _refuse(name: str, value: Any, *allowed: str) -> None:
+    raise ValueError(f"{name}={value!r} is not valid; use {' or '.join(allowed)}.")
+
+
+def check_option(name: str, value: Any, *options: Any) -> None:
+    """Require one of the options."""
+    if not _is_one_of(value, options):
+        _refuse(name, value, *map(repr, options))
+
+
+def check_integer(name: str, value: Any, *options: Any, minimum: int = 1) -> None:
+    """Require an integer of at least `minimum`, or one of the options."""
+    is_integer = isinstance(value, Integral) and not isinstance(value, bool)
+    if not (_is_one_of(value, options) or (is_integer and value >= minimum)):
+        _refuse(name, value, f"an integer of at least {minimum}", *map(repr, options))
+
+
+def check_number(
+    name: str, value: Any, *options: Any, zero: bool = True, below: float = math.inf
+) -> None:
+    """Require a number from 0 up to `below`, or one of the options."""
+    is_number = isinstance(value, Real) and not isinstance(value, bool)
+    if is_number and 0 <= value < below and (zero or value > 0):
+        return
+    if not _is_one_of(value, options):
+        rule = "a finite number " + ("of at least 0" if zero else "above 0")
+        rule += f" and below {below}" if below < math.inf else ""
+        _refuse(name, value, rule, *map(repr, options))
+
+
+def check_pair(name: str, value: Any, *, square: bool = False) -> tuple[int, int]:
+    """Return (rows, columns) as positive integers. If `square`, one may give both."""
+    pair: Any = (value, value) if square and isinstance(value, Integral) else value
+    if np.shape(pair) != (2,) or not all(
+        isinstance(n, Integral) and int(n) > 0 for n in pair
+    ):
+        _refuse(name, value, *["a positive integer"] * square, "two positive integers")
+    return int(pair[0]), int(pair[1])
+
+
+def check_pool_size(pool_size: Any) -> None:
+    """Require the side of a group that has a centre."""
+    check_integer("pool_size", pool_size)
+    if pool_size % 2 == 0:
+        raise ValueError(
+            f"pool_size={pool_size} has no centre cell; use an odd number."
+        )
+
+
+def check_n_jobs(n_jobs: Any) -> None:
+    """Require None or a count of threads, which may be negative as in joblib."""
+    if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
+        _refuse("n_jobs", n_jobs, "a non-zero integer", "None")
+
+
+def flatten_patches(X: Any) -> Any:
+    """Turn patches shaped (n, h, w) or (n, h, w, c) into rows; pass on the rest."""
+    if isinstance(X, list | tuple):
+        X = np.asarray(X)
+    if getattr(X, "ndim", 2) > 2:
+        return namespace(X).reshape(X, (X.shape[0], math.prod(X.shape[1:])))
+    return X
+
+
+def check_rows(estimator: BaseEstimator, X: Any, *, reset: bool) -> Array:
+    """Return finite rows in their own dtype; each block is converted as it is read."""
+    if not reset:
+        check_is_fitted(estimator)
+    return validate_data(estimator, flatten_patches(X), reset=reset)
+
+
+def check_floats(X: Any, name: str, accept_sparse: Any = False) -> Array:
+    """Return a finite matrix of float32 or float64."""
+    X = check_array(flatten_patches(X), accept_sparse, input_name=name)
+    return cast(X, float_dtype(X))
+
+
+def check_width(X: Array, width: int, what: str) -> None:
+    """Require one column for each of `width` things."""
+    if X.shape[1] != width:
+        raise ValueError(f"X has {X.shape[1]} columns, but there are {width} {what}.")
+
+
+def spread_of(variance: float) -> float:
+    """Return the data's typical deviation, or 1 if it has none."""
+    spread = math.sqrt(variance) if variance else 1.0
+    if not 1 / _MAX_SPREAD < spread < _MAX_SPREAD:
+        raise ValueError(
+            f"The spread of X is {spread:.3g}, outside {1 / _MAX_SPREAD:.0e} to "
+            f"{_MAX_SPREAD:.0e}; rescale it first."
+        )
+    return spread
+
+
+def fitted_beside(X: Array, *fitted: Array) -> list[Array]:
+    """Return fitted arrays in the float dtype of `X`, whose device they must share."""
+    if any(namespace(part) is not namespace(X) for part in fitted):
+        raise ValueError(
+            f"X is of type {type(X).__name__}, but the model was fitted on "
+            f"{type(fitted[0]).__name__}. Pass the same kind of array, with the same "
+            "array_api_dispatch setting, or fit again."
+        )
+    return [beside(X, part, float_dtype(X)) for part in fitted]
+
+
+@contextmanager
+def unchanged_on_failure(estimator: BaseEstimator) -> Iterator[None]:
+    """Restore the estimator's attributes if the block raises or is interrupted."""
+    before = dict(vars(estimator))
+    try:
+        yield
+    except BaseException:
+        estimator.__dict__ = before
+        raise

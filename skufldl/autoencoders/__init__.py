@@ -1,0 +1,1 @@
+"""Learners that encode a row in one pass through a layer."""

@@ -1,0 +1,247 @@
+"""The sparse autoencoder."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from skufldl._core.arrays import Array, as_float64, namespace
+from skufldl._core.autoencoder_training import train_autoencoder
+from skufldl._core.backprop import AutoencoderProblem, Weights, sigmoid_layer
+from skufldl._core.blocks import Rows
+from skufldl._core.moments import Moments, measure_moments, standardize
+from skufldl._core.progress import Objective, Report
+from skufldl._learner import Learner
+from skufldl._validation import (
+    check_integer,
+    check_number,
+    check_option,
+    fitted_beside,
+    spread_of,
+)
+
+# Scalers overshoot [0, 1] by rounding. Data that varies less than this is all slack.
+_UNIT_INTERVAL_SLACK = 1e-6
+# The strengths behind "auto", for data of unit variance. They were chosen for edge
+# filters on patches and for linear accuracy on digits.
+_AUTO_SPARSITY, _AUTO_ENCODER_DECAY, _AUTO_DECODER_DECAY = 1.0, 0.15, 0.25
+# A unit whose activations spread less than this tells rows apart no better than noise.
+_MIN_ACTIVATION_SPREAD = 1e-4
+
+
+class SparseAutoencoder(Learner):
+    """One sigmoid layer, trained to rebuild its input while firing rarely.
+
+    With ``a = sigmoid(x W1' + b1)``, ``y = f(a W2 + b2)`` and ``p_j`` the mean of
+    ``a_j`` over all rows, `fit` minimises::
+
+        mean |y - x|**2 / 2
+        + weight_decay / 2 * (|W1|**2 + |W2|**2)
+        + sparsity_weight * sum_j KL(sparsity_target || p_j)
+
+    Parameters
+    ----------
+    n_components : int, default=100
+        Number of hidden units.
+    sparsity_target : float, default=0.03
+        Mean activation that each unit aims for, between 0 and 1.
+    sparsity_weight : float or "auto", default="auto"
+        Weight of the KL term. "auto" follows the variance that each unit has to
+        explain, so that activations land near their target at any scale.
+    weight_decay : float or "auto", default="auto"
+        Weight of the squared weights. The two layers scale oppositely with the data,
+        so "auto" settles on one value for each.
+    output_activation : {"auto", "sigmoid", "linear"}, default="auto"
+        The output function ``f``. "auto" takes a sigmoid for data within [0, 1].
+    max_iter : int, default=1000
+        Most L-BFGS iterations.
+    tol : float, default=2e-3
+        Stop when the later half of the iterations lowered the objective by less than
+        this share. 0 runs `max_iter` iterations, and never warns about it.
+    warm_start : bool, default=False
+        Whether `fit` continues from the fitted weights.
+    n_jobs : int, default=None
+        Number of threads; None takes as many as BLAS may use. Results do not
+        depend on it.
+    verbose : int, default=0
+        If positive, show a progress bar with the objective's terms.
+    random_state : int, Generator or RandomState, default=None
+        Seeds the initial weights.
+
+    Attributes
+    ----------
+    components_ : array of shape (n_components, n_features)
+        The encoder's weights ``W1``, one filter in each row.
+    intercept_ : array of shape (n_components,)
+        The encoder's bias ``b1``.
+    decoder_components_ : array of shape (n_components, n_features)
+        The decoder's weights ``W2``.
+    decoder_intercept_ : array of shape (n_features,)
+        The decoder's bias ``b2``.
+    sparsity_weight_ : float
+        The weight used for the KL term.
+    weight_decay_ : float
+        The weight decay used for ``W2``.
+    encoder_weight_decay_ : float
+        The weight decay used for ``W1``; the same unless `weight_decay` is "auto".
+    output_activation_ : str
+        The output function used.
+    n_iter_ : int
+        Number of iterations run.
+    history_ : dict of arrays of shape (n_iter_,)
+        The terms of `objective` after each iteration. On large data the first
+        iterations work, and are measured, on a subset of the rows.
+    n_features_in_ : int
+        Number of features seen in `fit`.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if `X` had any.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_digits
+    >>> from skufldl import SparseAutoencoder
+    >>> X = load_digits().data
+    >>> codes = SparseAutoencoder(30, random_state=0).fit_transform(X)
+    >>> codes.shape, round(float(codes.mean()), 2)
+    ((1797, 30), 0.03)
+    """
+
+    def __init__(
+        self,
+        n_components: int = 100,
+        *,
+        sparsity_target: float = 0.03,
+        sparsity_weight: float | str = "auto",
+        weight_decay: float | str = "auto",
+        output_activation: str = "auto",
+        max_iter: int = 1000,
+        tol: float = 2e-3,
+        warm_start: bool = False,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+        random_state: Any = None,
+    ) -> None:
+        self.n_components = n_components
+        self.sparsity_target = sparsity_target
+        self.sparsity_weight = sparsity_weight
+        self.weight_decay = weight_decay
+        self.output_activation = output_activation
+        self.max_iter = max_iter
+        self.tol = tol
+        self.warm_start = warm_start
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+        self.random_state = random_state
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        check_integer("n_components", self.n_components)
+        check_number("sparsity_target", self.sparsity_target, zero=False, below=1)
+        check_number("sparsity_weight", self.sparsity_weight, "auto")
+        check_number("weight_decay", self.weight_decay, "auto")
+        check_option(
+            "output_activation", self.output_activation, "auto", "sigmoid", "linear"
+        )
+
+    def _fit(
+        self, rows: Rows, resume: bool, rng: np.random.Generator, report: Report
+    ) -> bool:
+        xp, example, moments = namespace(rows.data), rows.first(), measure_moments(rows)
+        mean, scale = moments.mean, spread_of(moments.variance)
+        self._choose_output(moments, resume)
+        self._choose_penalties(mean, scale)
+        problem = self._problem(mean, scale)
+        start: Weights | int = self.n_components
+        if resume:
+            self._check_resumable(self.n_components)
+            start = problem.to_standard_units(self._weights(mean))
+
+        prepare = partial(standardize, mean=mean, scale=scale, dtype=xp.float32)
+        standard_rows = rows.prepared(prepare).cached()
+        weights, converged = train_autoencoder(
+            problem, standard_rows, start, self.max_iter, self.tol, rng,
+            lambda objective: report(objective.scaled(scale**2)),
+        )  # fmt: skip
+        (
+            self.components_,
+            self.intercept_,
+            self.decoder_components_,
+            self.decoder_intercept_,
+        ) = problem.to_original_units(weights, example.dtype)
+        if self.max_iter:
+            self._warn_of_constant_units(rows.sample(2048, rng))
+        return converged
+
+    def _choose_output(self, moments: Moments, resume: bool) -> None:
+        slack, choice = _UNIT_INTERVAL_SLACK, self.output_activation
+        fits = -slack <= moments.low and moments.high <= 1 + slack
+        if choice == "auto" and resume:
+            choice = self.output_activation_
+        elif choice == "auto":
+            choice = (
+                "sigmoid"
+                if fits and moments.high - moments.low > 10 * slack
+                else "linear"
+            )
+        if choice == "sigmoid" and not fits:
+            raise ValueError(
+                f"A sigmoid output cannot reach X, which spans {moments.low:.6g} to "
+                f"{moments.high:.6g}. Scale X to [0, 1], or fit afresh with "
+                "output_activation='linear'."
+            )
+        self.output_activation_: str = choice
+
+    def _choose_penalties(self, mean: Array, scale: float) -> None:
+        target = float(self.sparsity_target)
+        variance_per_unit = scale**2 * mean.shape[0] / int(self.n_components)
+        if self.sparsity_weight == "auto":
+            self.sparsity_weight_ = _AUTO_SPARSITY * variance_per_unit / target
+        else:
+            self.sparsity_weight_ = float(self.sparsity_weight)
+        if self.weight_decay != "auto":
+            self.encoder_weight_decay_ = self.weight_decay_ = float(self.weight_decay)
+            return
+        # W1 scales as 1 / scale, and W2 as scale over the output's slope.
+        level = float(namespace(mean).mean(mean))
+        slope = level * (1 - level) if self.output_activation_ == "sigmoid" else 1.0
+        self.encoder_weight_decay_ = _AUTO_ENCODER_DECAY * variance_per_unit * scale**2
+        self.weight_decay_ = _AUTO_DECODER_DECAY * target * slope**2
+
+    def _warn_of_constant_units(self, sample: Rows) -> None:
+        codes = self._transform(sample)
+        spreads = namespace(codes).std(codes, axis=0)
+        if bool(namespace(codes).all(spreads < _MIN_ACTIVATION_SPREAD)):
+            self._warn(
+                "gives every row the same code; check that X varies, and lower "
+                "weight_decay and sparsity_weight or set them to 'auto'."
+            )
+
+    def _problem(self, mean: Array = 0.0, scale: float = 1.0) -> AutoencoderProblem:
+        """Return the fitted objective, for rows standardised in this way."""
+        is_sigmoid = self.output_activation_ == "sigmoid"
+        return AutoencoderProblem(
+            float(self.sparsity_target),
+            self.sparsity_weight_ / scale**2,
+            self.encoder_weight_decay_ / scale**4,
+            self.weight_decay_ / (scale**2 if is_sigmoid else 1.0),
+            is_sigmoid,
+            mean,
+            scale,
+        )
+
+    def _weights(self, X: Array) -> Weights:
+        encoder = self.components_, self.intercept_
+        decoder = self.decoder_components_, self.decoder_intercept_
+        return Weights(*fitted_beside(X, *encoder, *decoder))
+
+    def _transform(self, rows: Rows) -> Array:
+        encoder, bias = fitted_beside(rows.data, self.components_, self.intercept_)
+        encode = partial(sigmoid_layer, weights=encoder.T, bias=bias)
+        return rows.stack(encode, self._n_features_out)
+
+    def _decode(self, codes: Array) -> Array:
+        return self._problem().decode(self._weights(codes), codes)[0]
+
+    def _objective(self, rows: Rows) -> Objective:
+        weights = self._weights(as_float64(rows.first()))
+        return self._problem().evaluate(weights, rows).objective

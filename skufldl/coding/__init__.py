@@ -1,0 +1,1 @@
+"""Learners that encode a row by solving for its code."""

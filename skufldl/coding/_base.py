@@ -1,0 +1,285 @@
+"""What the two coders share: learning a dictionary, and solving for codes."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from skufldl._core.arrays import (
+    Array,
+    as_float64,
+    beside,
+    cast,
+    like,
+    namespace,
+    on_host,
+    squared_norm,
+    unit_rows,
+)
+from skufldl._core.blocks import Rows
+from skufldl._core.coding import (
+    CODING_BLOCK_ROWS,
+    coding_objective,
+    make_solver,
+)
+from skufldl._core.dictionary_learning import DictionaryLearner
+from skufldl._core.dictionary_updates import Update, ridge_solution
+from skufldl._core.moments import measure_moments, standardize
+from skufldl._core.penalty import Penalty
+from skufldl._core.progress import Objective, Report
+from skufldl._learner import Learner
+from skufldl._validation import (
+    check_floats,
+    check_integer,
+    check_number,
+    check_option,
+    fitted_beside,
+    spread_of,
+)
+
+# Single precision cannot certify a smaller duality gap than about this.
+_FLOAT32_GAP = 1e-4
+# Twice as many atoms as features, up to this many, unless the user says.
+_MAX_DEFAULT_ATOMS = 256
+
+
+class Coder(Learner):
+    """Base of the estimators whose code minimises an error plus a penalty."""
+
+    n_components: int | None
+    alpha: float | str
+    epsilon: float
+    weight_decay: float | None
+    center: bool | str
+    dict_init: Any
+    fit_solver: str
+    batch_size: int
+    transform_tol: float
+    sparse_output: bool
+    mean_: Array
+    _update_memory: dict[str, Array]
+
+    _unit_norm_update: Update
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        check_integer("n_components", self.n_components, None)
+        check_number("alpha", self.alpha, "auto", zero=False)
+        check_number("epsilon", self.epsilon)
+        check_number("weight_decay", self.weight_decay, None, zero=False)
+        check_option("center", self.center, "auto", True, False)
+        check_option("fit_solver", self.fit_solver, "auto", "cg", "lbfgs")
+        check_integer("batch_size", self.batch_size)
+        check_number("transform_tol", self.transform_tol, zero=False, below=1)
+        check_option("sparse_output", self.sparse_output, True, False)
+        if self.fit_solver != "auto" and self.epsilon == 0:
+            raise ValueError(
+                f"fit_solver={self.fit_solver!r} needs a smooth penalty, but "
+                "epsilon=0; set epsilon above 0 (the UFLDL recipe has 1e-5), or "
+                "fit_solver='auto'."
+            )
+
+    def _host_only_options(self) -> dict[str, bool]:
+        """Tell which options are in use that need SciPy or a compiled kernel."""
+        return {
+            "fit_solver": self.fit_solver != "auto",
+            "sparse_output": self.sparse_output,
+        }
+
+    def _check_device(self, X: Array) -> None:
+        for name, in_use in self._host_only_options().items():
+            if in_use and not on_host(X):
+                raise ValueError(
+                    f"{name}={getattr(self, name)!r} needs a NumPy array, but X is of "
+                    f"type {type(X).__name__}; convert X, or leave {name} at its "
+                    "default."
+                )
+
+    def _fit(
+        self, rows: Rows, resume: bool, rng: np.random.Generator, report: Report
+    ) -> bool:
+        self._check_device(rows.data)
+        xp, example = namespace(rows.data), rows.first()
+        start = self._given_dictionary(example, resume)
+        n_atoms = self._count_atoms(None if start is None else start.shape[0], rows)
+        scale = self._choose_units(rows)
+        if not resume:
+            self._n_updates, self._update_memory = 0, {}
+        if start is not None and self.max_iter == 0:
+            self.components_ = xp.asarray(start, copy=True)
+            return True
+
+        prepare = partial(standardize, mean=self.mean_, scale=scale, dtype=xp.float32)
+        rows = rows.prepared(prepare)
+        if start is None:
+            start = self._initial_atoms(rows, n_atoms, rng)
+        elif self.weight_decay is None:
+            start = unit_rows(as_float64(start))
+        decay = (self.weight_decay or 0.0) / scale**2
+        learner = DictionaryLearner(
+            cast(start, xp.float32),
+            self._penalty(n_atoms).in_units_of(scale),
+            ridge_solution(decay) if decay else self._unit_norm_update,
+            decay,
+            None if self.fit_solver == "auto" else self.fit_solver,
+            self.batch_size,
+            rng,
+            dict(self._update_memory),
+            self._n_updates,
+        )
+        converged = learner.learn(
+            rows, self.max_iter, self.tol, lambda terms: report(terms.scaled(scale**2))
+        )
+        atoms = cast(learner.result, example.dtype)
+        self.components_ = atoms if decay else unit_rows(atoms)
+        self._n_updates, self._update_memory = learner.n_steps, learner.memory
+        self._warn_of_dead_atoms(int(learner.dead.sum()))
+        return converged
+
+    def _given_dictionary(self, example: Array, resume: bool) -> Array:
+        """Return the atoms to start from, or None if they are to be drawn."""
+        if resume:
+            self._check_resumable(self.n_components or self._n_features_out)
+            return fitted_beside(example, self.components_)[0]
+        if self.dict_init is None:
+            return None
+        atoms = beside(example, check_floats(self.dict_init, "dict_init"))
+        if atoms.shape[1] != example.shape[1]:
+            raise ValueError(
+                f"dict_init has {atoms.shape[1]} columns but X has {example.shape[1]}; "
+                "give one atom in each row."
+            )
+        if self.n_components not in (None, atoms.shape[0]):
+            raise ValueError(
+                f"n_components={self.n_components} conflicts with the {atoms.shape[0]} "
+                "rows of dict_init; leave n_components as None."
+            )
+        return atoms
+
+    def _choose_units(self, rows: Rows) -> float:
+        """Set `mean_` and `alpha_`, and return the data's spread about `mean_`."""
+        xp, moments, d = (
+            namespace(rows.data),
+            measure_moments(rows),
+            self.n_features_in_,
+        )
+        center = self._centers_by_default() if self.center == "auto" else self.center
+        self.mean_ = like(
+            rows.first(), moments.mean if center else xp.zeros_like(moments.mean)
+        )
+        offset = float(squared_norm(moments.mean - as_float64(self.mean_))) / d
+        spread = spread_of(moments.variance + offset)
+        if self.alpha == "auto":
+            # A tenth of a row's norm, but in wide data no more than one entry's size.
+            self.alpha_ = self._auto_alpha(spread * min(1.0, math.sqrt(d) / 10))
+        else:
+            self.alpha_ = float(self.alpha)
+        return spread
+
+    def _auto_alpha(self, lasso_alpha: float) -> float:
+        return lasso_alpha
+
+    def _centers_by_default(self) -> bool:
+        return self.dict_init is None and self.weight_decay is None
+
+    def _default_n_atoms(self, rows: Rows) -> int:
+        return max(1, min(2 * self.n_features_in_, _MAX_DEFAULT_ATOMS, len(rows) // 2))
+
+    def _initial_atoms(
+        self, rows: Rows, n_atoms: int, rng: np.random.Generator
+    ) -> Array:
+        shape = n_atoms, self.n_features_in_
+        if self.fit_solver != "auto" and self.weight_decay is not None:
+            return rng.uniform(size=shape)  # As the UFLDL recipe has it.
+        return self._initial_unit_atoms(rows, n_atoms, rng)
+
+    def _warn_of_dead_atoms(self, n_dead: int) -> None:
+        if n_dead == self._n_features_out:
+            self._warn(
+                f"gives only codes of zero at alpha={self.alpha_:.3g}; check that X "
+                "varies, and lower alpha or set it to 'auto'."
+            )
+        elif n_dead:
+            self._warn(
+                f"ended with {n_dead} of {self._n_features_out} atoms unused; lower "
+                "n_components, ask for less sparsity, or give it more rows."
+            )
+
+    @contextmanager
+    def _encoding(self, rows: Rows) -> Iterator[Callable[[Array], Array]]:
+        """Provide the function that finds the codes of a block of centred rows."""
+        xp, penalty = namespace(rows.data), self._penalty(self._n_features_out)
+        (atoms,) = fitted_beside(rows.data, self.components_)
+        dtype = xp.float64 if self.transform_tol < _FLOAT32_GAP else atoms.dtype
+        # In units of alpha, single precision neither overflows nor underflows.
+        unit = penalty.alpha or 1.0
+        solver = make_solver(
+            cast(atoms, dtype), penalty.in_units_of(unit), self.transform_tol
+        )
+
+        def encode(block: Array) -> Array:
+            codes = solver.solve(cast(block, dtype) / unit)
+            codes *= unit
+            return cast(codes, block.dtype)
+
+        yield encode
+        if solver.missed_gaps:
+            self._warn(
+                f"left a duality gap of {max(solver.missed_gaps):.1e}, above "
+                f"transform_tol={self.transform_tol}; raise it, or pass float64."
+            )
+
+    def _centred(self, rows: Rows) -> Rows:
+        self._check_device(rows.data)
+        (mean,) = fitted_beside(rows.data, self.mean_)
+        return rows.prepared(lambda block: block - mean)
+
+    def _transform(self, rows: Rows) -> Array:
+        rows, k = self._centred(rows), self._n_features_out
+        with self._encoding(rows) as encode:
+            output = self._output_of(encode)
+            if not self.sparse_output:
+                return rows.stack(output, k, CODING_BLOCK_ROWS)
+            blocks = rows.map(
+                lambda X: sparse.csr_array(output(X)), k, CODING_BLOCK_ROWS
+            )
+            return sparse.vstack(list(blocks), format="csr")
+
+    def _output_of(self, encode: Callable[[Array], Array]) -> Callable[[Array], Array]:
+        return encode
+
+    def _decode(self, codes: Array) -> Array:
+        atoms, mean = fitted_beside(codes, self.components_, self.mean_)
+        rows = codes @ atoms
+        rows += mean
+        return rows
+
+    def _objective(self, rows: Rows) -> Objective:
+        rows = self._centred(rows)
+        with self._encoding(rows) as encode:
+            return coding_objective(
+                rows,
+                encode,
+                as_float64(self.components_),
+                self._penalty(self._n_features_out),
+                self.weight_decay or 0.0,
+            )
+
+    @abstractmethod
+    def _count_atoms(self, given: int | None, rows: Rows) -> int:
+        """Settle the number of atoms; `given` is that of a starting dictionary."""
+
+    @abstractmethod
+    def _initial_unit_atoms(
+        self, rows: Rows, n_atoms: int, rng: np.random.Generator
+    ) -> Array:
+        """Draw a starting dictionary for standardised rows."""
+
+    @abstractmethod
+    def _penalty(self, n_atoms: int) -> Penalty:
+        """Return the fitted penalty, in the data's own units."""

@@ -1,0 +1,121 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from references import autoencoder_terms, edge_likeness
+from scipy.optimize import minimize
+from sklearn.exceptions import ConvergenceWarning
+
+from skufldl import PatchScaler, SparseAutoencoder
+from skufldl.objectives import autoencoder_objective
+
+
+def weights_of(model):
+    return (
+        model.components_,
+        model.intercept_,
+        model.decoder_components_,
+        model.decoder_intercept_,
+    )
+
+
+@pytest.mark.parametrize("output", ["sigmoid", "linear"])
+@pytest.mark.parametrize("decay", ["auto", 1e-3])
+def test_objective_and_history_follow_the_formula(digits, output, decay):
+    X = digits[0][:200] / 16
+    model = SparseAutoencoder(
+        9, weight_decay=decay, output_activation=output, random_state=0
+    ).fit(X)
+    decays = model.encoder_weight_decay_, model.weight_decay_
+    terms = autoencoder_terms(
+        *weights_of(model), X, 0.03, model.sparsity_weight_, decays, output
+    )
+    assert_allclose(model.objective(X), [sum(terms), *terms])
+    assert model.history_["total"][-1] == pytest.approx(sum(terms), rel=1e-4)
+
+
+@pytest.mark.parametrize("output", ["sigmoid", "linear"])
+def test_tight_tolerance_reaches_a_minimum_of_the_literal_objective(X, output):
+    X, settings = 0.5 + X / 8, (0.2, 0.05, 1e-4, output)
+    names = "sparsity_target", "sparsity_weight", "weight_decay", "output_activation"
+    model = SparseAutoencoder(
+        3, tol=1e-10, random_state=0, **dict(zip(names, settings, strict=True))
+    ).fit(X)
+    start = np.concatenate([part.ravel() for part in weights_of(model)])
+    polished = minimize(
+        autoencoder_objective, start, (X, *settings), jac=True, tol=1e-12
+    )
+    assert model.objective(X).total == pytest.approx(polished.fun, rel=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "output"),
+    [
+        (0, 1.0000000000000002, "sigmoid"),
+        (-1e-7, 1, "sigmoid"),
+        (0, 1.001, "linear"),
+        (0, 1e-20, "linear"),
+    ],
+)
+def test_output_suits_the_range_of_the_data(digits, low, high, output):
+    X = low + (high - low) * digits[0][:300] / 16
+    model = SparseAutoencoder(random_state=0).fit(X)
+    assert model.output_activation_ == output
+    assert model.score(X) > 0.6
+
+
+def test_sigmoid_output_refuses_data_that_it_cannot_reach(X):
+    with pytest.raises(ValueError, match="sigmoid output cannot reach X"):
+        SparseAutoencoder(output_activation="sigmoid").fit(X)
+
+
+def test_linear_output_gives_the_same_activations_at_any_scale(digits):
+    X = digits[0][:300]
+    plain, moved = (
+        SparseAutoencoder(9, random_state=0).fit_transform(Z) for Z in (X, 1000 * X - 7)
+    )
+    assert_allclose(moved, plain, atol=1e-3)
+
+
+@pytest.mark.parametrize("target", [0.01, 0.1, 0.3])
+@pytest.mark.parametrize("factor", [16, 1 / 300])
+def test_mean_activation_lands_near_the_target(digits, target, factor):
+    model = SparseAutoencoder(25, sparsity_target=target, random_state=0)
+    codes = model.fit_transform(factor * digits[0])
+    assert codes.mean() == pytest.approx(target, rel=0.25)
+    assert codes.std(axis=0).min() > 0.02
+
+
+def test_wide_data_converges():
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((700, 3)) @ rng.standard_normal((3, 1500))
+    X += 0.1 * rng.standard_normal(X.shape)
+    assert (
+        SparseAutoencoder(12, sparsity_target=0.3, random_state=0).fit(X).score(X)
+        > 0.95
+    )
+
+
+def test_crushing_weight_decay_warns(X):
+    with pytest.warns(ConvergenceWarning, match="lower weight_decay"):
+        SparseAutoencoder(4, weight_decay=1e3, random_state=0).fit(X)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {
+            "n_components": 25,
+            "sparsity_target": 0.01,
+            "sparsity_weight": 3,
+            "weight_decay": 1e-4,
+        },
+    ],
+    ids=["defaults", "tutorial"],
+)
+def test_learns_edges_from_photographs(white_patches, settings):
+    X = PatchScaler().fit_transform(white_patches(8, 10_000))
+    model = SparseAutoencoder(**settings, random_state=0).fit(X)
+    selectivity, localisation = edge_likeness(model.components_)
+    assert selectivity > 0.6
+    assert localisation > 0.75

@@ -1,0 +1,56 @@
+import pytest
+from sklearn.utils import estimator_checks
+
+import skufldl
+
+# Tiny, degenerate inputs rightly draw warnings about convergence and dead atoms.
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+
+ESTIMATORS = [
+    skufldl.SparseAutoencoder(),
+    skufldl.SparseCoder(),
+    skufldl.SparseCoder(n_nonzero_coefs=1, positive_code=True),
+    skufldl.TopographicSparseCoder(),
+    skufldl.TopographicSparseCoder(output="pooled", wrap=False),
+    skufldl.PatchScaler(),
+    skufldl.PatchExtractor(1, image_shape=(1, -1)),
+]
+ONE_ROW_FOR_EACH_PATCH = [
+    "check_methods_sample_order_invariance",
+    "check_methods_subset_invariance",
+    "check_transformer_data_not_an_array",
+    "check_transformer_general",
+]
+
+
+def expected_failures(estimator):
+    if isinstance(estimator, skufldl.PatchExtractor):
+        return dict.fromkeys(ONE_ROW_FOR_EACH_PATCH, "It gives a row for each patch.")
+    return {}
+
+
+@estimator_checks.parametrize_with_checks(
+    ESTIMATORS, expected_failed_checks=expected_failures, xfail_strict=True
+)
+def test_passes_common_check(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.filterwarnings("ignore:X (has|does not have valid) feature names")
+@pytest.mark.parametrize("estimator", ESTIMATORS, ids=repr)
+@pytest.mark.parametrize(
+    "name",
+    [
+        "check_dataframe_column_names_consistency",
+        "check_get_feature_names_out_error",
+        "check_transformer_get_feature_names_out",
+        "check_transformer_get_feature_names_out_pandas",
+        "check_set_output_transform",
+        "check_set_output_transform_pandas",
+        "check_set_output_transform_polars",
+        "check_global_output_transform_pandas",
+        "check_global_set_output_transform_polars",
+    ],
+)
+def test_passes_feature_name_check(estimator, name):
+    getattr(estimator_checks, name)(type(estimator).__name__, estimator)

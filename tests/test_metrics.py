@@ -1,0 +1,55 @@
+import itertools
+
+import numpy as np
+import pytest
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from skufldl import SparseCoder, TopographicSparseCoder
+from skufldl.metrics import dictionary_similarity, topographic_order
+
+
+@pytest.mark.parametrize("wrap", [True, False])
+def test_order_follows_its_definition(X, wrap):
+    pipeline = make_pipeline(
+        StandardScaler(),
+        TopographicSparseCoder(grid_shape=(3, 7), wrap=wrap, random_state=0),
+    ).fit(X)
+    correlation = np.corrcoef(
+        np.abs(pipeline[0].transform(X) @ pipeline[1].components_.T).T
+    )
+    near, far = [], []
+    for i, j in itertools.combinations(range(21), 2):
+        apart = np.abs(np.subtract(divmod(i, 7), divmod(j, 7)))
+        distance = max(np.minimum(apart, [3, 7] - apart) if wrap else apart)
+        if distance != 2:
+            (near if distance == 1 else far).append(correlation[i, j])
+    assert topographic_order(pipeline, X) == pytest.approx(np.mean(near) - np.mean(far))
+
+
+def test_shuffled_map_has_no_order(white_patches):
+    X = white_patches(8, 5000)
+    model = TopographicSparseCoder(max_iter=60, tol=0, random_state=0).fit(X)
+    assert topographic_order(model, X) > 0.2
+    np.random.default_rng(0).shuffle(model.components_)
+    assert abs(topographic_order(model, X)) < 0.03
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        (TopographicSparseCoder(25), "larger grid"),
+        (SparseCoder(), "pass a TopographicSparseCoder"),
+    ],
+)
+def test_order_needs_distant_cells(X, model, message):
+    with pytest.raises(ValueError, match=message):
+        topographic_order(model.set_params(random_state=0).fit(X), X)
+
+
+def test_similarity_ignores_order_sign_and_scale(X):
+    assert dictionary_similarity(X, -3 * X[::-1]) == pytest.approx(1)
+
+
+def test_similarity_pairs_each_atom_once():
+    assert dictionary_similarity([[1, 0], [1, 0]], np.eye(2)) == 0.5

@@ -1,0 +1,75 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from skufldl import SparseCoder, TopographicSparseCoder
+from skufldl.plotting import plot_filters, plot_history, plot_orientation_map
+
+
+def fixed_map(atoms, shape):
+    return TopographicSparseCoder(grid_shape=shape, dict_init=atoms, max_iter=0).fit(
+        atoms
+    )
+
+
+def test_filters_are_tiled_on_the_models_grid():
+    atoms = np.random.default_rng(0).standard_normal((6, 16))
+    mosaic = plot_filters(fixed_map(atoms, (2, 3))).images[0].get_array()
+    assert mosaic.shape == (11, 16, 3)
+    assert_allclose(
+        mosaic[6:10, 11:15, 0].ravel(), 0.5 + atoms[5] / np.abs(atoms[5]).max() / 2
+    )
+
+
+def test_colour_filters_keep_their_colour():
+    mosaic = plot_filters([np.tile([1, 0, -1], 4)]).images[0].get_array()
+    assert_allclose(mosaic[1, 1], [1, 0.5, 0])
+
+
+def test_oblong_filters_need_their_shape():
+    with pytest.raises(ValueError, match="patch_shape"):
+        plot_filters(np.eye(6))
+    assert plot_filters(np.eye(6)[:1], patch_shape=(2, 3)).images[0].get_size() == (
+        4,
+        5,
+    )
+
+
+def test_history_draws_the_terms_in_use(X):
+    model = SparseCoder(random_state=0).fit(X)
+    lines = plot_history(model).lines
+    assert [line.get_label() for line in lines] == [
+        "total",
+        "reconstruction",
+        "sparsity",
+    ]
+    assert_allclose(lines[0].get_ydata(), model.history_["total"])
+
+
+def test_map_shows_the_orientation_and_position_of_planted_edges():
+    degrees = np.array([10, 45, 90, 150])
+    y, x = np.indices((16, 16)) - np.array([9.5, 5.5])[:, None, None]
+    across = [
+        x * np.sin(a) + y * np.cos(a) for a in np.radians(degrees)
+    ]  # y points down.
+    atoms = np.reshape(
+        np.sin(1.5 * np.array(across)) * np.exp(-(x**2 + y**2) / 10), (4, -1)
+    )
+    ax = plot_orientation_map(fixed_map(atoms, (2, 2)))
+    assert_allclose(ax.images[0].get_array().ravel(), degrees, atol=2)
+    bars = np.array(ax.collections[0].get_segments())
+    assert_allclose(
+        bars.mean(axis=1) - [[0, 0], [1, 0], [0, 1], [1, 1]],
+        [[-0.1, 0.1]] * 4,
+        atol=0.01,
+    )
+    run, fall = (bars[:, 1] - bars[:, 0]).T
+    assert_allclose(np.degrees(np.arctan2(-fall, run)), degrees, atol=2)
+
+
+def test_importing_the_package_does_not_import_matplotlib():
+    code = "import skufldl, sys; sys.exit('matplotlib' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
