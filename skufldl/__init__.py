@@ -4,18 +4,24 @@ from skufldl import datasets, image, metrics, objectives, plotting
 from skufldl._core.progress import Objective
 from skufldl.autoencoders.sparse import SparseAutoencoder
 from skufldl.coding.sparse import SparseCoder
+from skufldl.coding.threshold import ThresholdEncoder
 from skufldl.coding.topographic import TopographicSparseCoder
+from skufldl.image.convolution import ConvolutionalFeatures
 from skufldl.image.patches import PatchExtractor
-from skufldl.preprocessing import PatchScaler
+from skufldl.preprocessing import ZCA, ContrastNormalizer, PatchScaler
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "ZCA",
+    "ContrastNormalizer",
+    "ConvolutionalFeatures",
     "Objective",
     "PatchExtractor",
     "PatchScaler",
     "SparseAutoencoder",
     "SparseCoder",
+    "ThresholdEncoder",
     "TopographicSparseCoder",
     "datasets",
     "image",

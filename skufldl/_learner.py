@@ -28,6 +28,7 @@ from skufldl._validation import (
     check_number,
     check_option,
     check_rows,
+    check_same_library,
     check_width,
     unchanged_on_failure,
 )
@@ -73,6 +74,8 @@ class Learner(ClassNamePrefixFeaturesOutMixin, FloatTransformer, ABC):
         history: list[Objective] = []
         with unchanged_on_failure(self):
             X = check_rows(self, X, reset=not resume)
+            if resume:
+                self._check_library(X, "fit")
             rng = np.random.default_rng(self.random_state)
             with open_rows(X, self.n_jobs) as rows, self._reporting(history) as report:
                 converged = self._fit(rows, resume, rng, report)
@@ -99,7 +102,7 @@ class Learner(ClassNamePrefixFeaturesOutMixin, FloatTransformer, ABC):
         codes : array of shape (n_samples, n_components)
             In float32 if `X` is, and otherwise in float64.
         """
-        with self._open(X) as rows:
+        with self._open(X, "transform") as rows:
             return self._transform(rows)
 
     def inverse_transform(self, X: Any) -> Array:
@@ -118,6 +121,7 @@ class Learner(ClassNamePrefixFeaturesOutMixin, FloatTransformer, ABC):
         check_is_fitted(self)
         codes = check_floats(X, "X", accept_sparse="csr")
         check_width(codes, self._n_features_out, "components")
+        self._check_library(codes, "inverse_transform")
         return self._decode(codes)
 
     def score(self, X: Any, y: Any = None) -> float:
@@ -137,7 +141,7 @@ class Learner(ClassNamePrefixFeaturesOutMixin, FloatTransformer, ABC):
         score : float
             At most 1. Rows without variance score 1 if rebuilt exactly, or else 0.
         """
-        with self._open(X) as rows:
+        with self._open(X, "score") as rows:
             error = 2 * self._objective(rows).reconstruction
             variance = measure_moments(rows).variance * self.n_features_in_
         return 1 - error / variance if variance else float(error == 0)
@@ -155,7 +159,7 @@ class Learner(ClassNamePrefixFeaturesOutMixin, FloatTransformer, ABC):
         objective : namedtuple of float
             ``(total, reconstruction, sparsity, weight_decay)``.
         """
-        with self._open(X) as rows:
+        with self._open(X, "objective") as rows:
             return self._objective(rows)
 
     def __sklearn_tags__(self) -> Tags:
@@ -181,8 +185,13 @@ class Learner(ClassNamePrefixFeaturesOutMixin, FloatTransformer, ABC):
                 f"{n_components}; keep their number or set warm_start=False."
             )
 
-    def _open(self, X: Any) -> AbstractContextManager[Rows]:
-        return open_rows(check_rows(self, X, reset=False), self.n_jobs)
+    def _check_library(self, X: Array, method: str) -> None:
+        check_same_library(X, self.components_, f"{type(self).__name__}.{method}")
+
+    def _open(self, X: Any, method: str) -> AbstractContextManager[Rows]:
+        X = check_rows(self, X, reset=False)
+        self._check_library(X, method)
+        return open_rows(X, self.n_jobs)
 
     def _warn(self, message: str) -> None:
         name = type(self).__name__

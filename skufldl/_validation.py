@@ -7,11 +7,12 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator
+from array_api_compat import device
+from sklearn.base import BaseEstimator, clone
 from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from skufldl._core.arrays import Array, beside, cast, float_dtype, namespace
+from skufldl._core.arrays import Array, cast, float_dtype, namespace, on_host
 
 # Penalties scale with up to the fourth power of the spread, which must stay finite.
 _MAX_SPREAD = 1e70
@@ -116,15 +117,38 @@ def spread_of(variance: float) -> float:
     return spread
 
 
-def fitted_beside(X: Array, *fitted: Array) -> list[Array]:
-    """Return fitted arrays in the float dtype of `X`, whose device they must share."""
-    if any(namespace(part) is not namespace(X) for part in fitted):
-        raise ValueError(
-            f"X is of type {type(X).__name__}, but the model was fitted on "
-            f"{type(fitted[0]).__name__}. Pass the same kind of array, with the same "
-            "array_api_dispatch setting, or fit again."
+def check_same_library(X: Array, fitted: Array, method: str) -> None:
+    """Require `X` to be in the library, and on the device, of a fitted array."""
+    places = [
+        (namespace(part), "cpu" if on_host(part) else device(part))
+        for part in (X, fitted)
+    ]
+    if places[0] != places[1]:
+        given, wanted = (
+            f"{xp.__name__.split('.')[-1]} on {place}" for xp, place in places
         )
-    return [beside(X, part, float_dtype(X)) for part in fitted]
+        raise ValueError(
+            f"{method}() must use the same namespace and device as fit, which had "
+            f"{wanted}, but got {given}. Convert X and keep array_api_dispatch as it "
+            "was, or fit again."
+        )
+
+
+def fitted_beside(X: Array, *fitted: Array) -> list[Array]:
+    """Return fitted arrays in the float dtype of `X`."""
+    return [cast(part, float_dtype(X)) for part in fitted]
+
+
+def clone_nested(estimator: Any, rng: np.random.Generator, **inherited: Any) -> Any:
+    """Clone an estimator, and fill in the seeds and `inherited` settings it lacks."""
+    estimator = clone(estimator)
+    for name, value in estimator.get_params().items():
+        setting = name.rpartition("__")[2]
+        if setting == "random_state" and value is None:
+            estimator.set_params(**{name: int(rng.integers(2**31))})
+        elif inherited.get(setting) and not value and value is not False:
+            estimator.set_params(**{name: inherited[setting]})
+    return estimator
 
 
 @contextmanager

@@ -8,11 +8,35 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import OneToOneFeatureMixin
 from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
 
-from skufldl._core.arrays import Array, as_float64, namespace, squared_norm
+from skufldl._core.arrays import (
+    Array,
+    as_float64,
+    at_least,
+    cast,
+    like,
+    namespace,
+    squared_norm,
+)
 from skufldl._core.blocks import Rows, open_rows
+from skufldl._core.moments import measure_moments, normalize_contrast, remove_row_means
 from skufldl._learner import FloatTransformer
-from skufldl._validation import check_number, check_rows, unchanged_on_failure
+from skufldl._validation import (
+    check_floats,
+    check_number,
+    check_rows,
+    check_same_library,
+    check_width,
+    fitted_beside,
+    spread_of,
+    unchanged_on_failure,
+)
+
+# As a share of the mean variance, these are near what Coates, Lee and Ng (2011) chose.
+_AUTO_CONTRAST_EPSILON, _AUTO_ZCA_FLOOR = 0.01, 0.1
+# An eigenvalue below this share of the largest is rounding.
+_RANK_TOLERANCE = 1e-12
 
 
 class _Preprocessor(OneToOneFeatureMixin, FloatTransformer, ABC):
@@ -55,12 +79,7 @@ class _Preprocessor(OneToOneFeatureMixin, FloatTransformer, ABC):
             In float32 if `X` is, and otherwise in float64.
         """
         with open_rows(check_rows(self, X, reset=False), None) as rows:
-            return rows.stack(self._transform_block, self.n_features_in_)
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.array_api_support = True
-        return tags
+            return self._transform(rows)
 
     @abstractmethod
     def _check_parameters(self) -> None: ...
@@ -69,19 +88,13 @@ class _Preprocessor(OneToOneFeatureMixin, FloatTransformer, ABC):
     def _fit(self, rows: Rows) -> None: ...
 
     @abstractmethod
-    def _transform_block(self, block: Array) -> Array: ...
-
-
-def _remove_row_means(block: Array) -> Array:
-    block = as_float64(block)
-    # Measured from one of its own entries, a constant row is exactly zero.
-    block = block - block[:, :1]
-    block -= namespace(block).mean(block, axis=1, keepdims=True)
-    return block
+    def _transform(self, rows: Rows) -> Array: ...
 
 
 def _mean_row_variance(rows: Rows) -> float:
-    (total,) = rows.sum(lambda block: (squared_norm(_remove_row_means(block)),))
+    (total,) = rows.sum(
+        lambda block: (squared_norm(remove_row_means(as_float64(block))),)
+    )
     return float(total) / (len(rows) * rows.data.shape[1])
 
 
@@ -134,9 +147,159 @@ class PatchScaler(_Preprocessor):
     def _fit(self, rows: Rows) -> None:
         self.std_ = math.sqrt(_mean_row_variance(rows))
 
-    def _transform_block(self, block: Array) -> Array:
+    def _transform(self, rows: Rows) -> Array:
+        return rows.stack(self._squash, self.n_features_in_)
+
+    def _squash(self, block: Array) -> Array:
         low, high = map(float, self.feature_range)
-        block = _remove_row_means(block)
+        block = remove_row_means(as_float64(block))
         block *= (high - low) / (2 * float(self.n_std) * (self.std_ or 1.0))
         block += (high + low) / 2
         return namespace(block).clip(block, low, high)
+
+
+class ContrastNormalizer(_Preprocessor):
+    """Give every row about the same contrast: ``(x - mean) / sqrt(var + epsilon)``.
+
+    The mean and the variance are the row's own.
+
+    Parameters
+    ----------
+    epsilon : float or "auto", default="auto"
+        Keeps nearly flat rows from being amplified into noise. "auto" takes 1% of the
+        training rows' mean variance, which is about 10 for photographs in 0 to 255.
+
+    Attributes
+    ----------
+    epsilon_ : float
+        The value used.
+    n_features_in_ : int
+        Number of features seen in `fit`.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if `X` had any.
+
+    Examples
+    --------
+    >>> from skufldl import ContrastNormalizer
+    >>> ContrastNormalizer(epsilon=0).fit_transform([[1, 3], [50, 10], [4, 4]])
+    array([[-1.,  1.],
+           [ 1., -1.],
+           [ 0.,  0.]])
+    """
+
+    def __init__(self, *, epsilon: float | str = "auto") -> None:
+        self.epsilon = epsilon
+
+    def _check_parameters(self) -> None:
+        check_number("epsilon", self.epsilon, "auto")
+
+    def _fit(self, rows: Rows) -> None:
+        if self.epsilon == "auto":
+            self.epsilon_ = _AUTO_CONTRAST_EPSILON * _mean_row_variance(rows)
+        else:
+            self.epsilon_ = float(self.epsilon)
+
+    def _transform(self, rows: Rows) -> Array:
+        return rows.stack(
+            lambda block: normalize_contrast(as_float64(block), self.epsilon_),
+            self.n_features_in_,
+        )
+
+
+class ZCA(_Preprocessor):
+    """Decorrelate the features while keeping rows as near as possible to themselves.
+
+    With covariance ``U E U'``, a row less `mean_` is multiplied by
+    ``U (E + epsilon)**-0.5 U'``. Unlike PCA whitening, this keeps a patch a patch.
+
+    Parameters
+    ----------
+    epsilon : float or "auto", default="auto"
+        Added to each eigenvalue, so that directions of little variance are not blown
+        up. "auto" adds just enough to lift the smallest to a tenth of their mean.
+
+    Attributes
+    ----------
+    mean_ : array of shape (n_features,)
+        The column means.
+    whitening_ : array of shape (n_features, n_features)
+        The symmetric matrix that `transform` multiplies by.
+    coloring_ : array of shape (n_features, n_features)
+        Its inverse.
+    epsilon_ : float
+        The value used.
+    n_features_in_ : int
+        Number of features seen in `fit`.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if `X` had any.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from skufldl import ZCA
+    >>> X = np.random.default_rng(0).normal(size=(100, 2)) @ [[2, 1], [0, 2]]
+    >>> np.allclose(np.cov(ZCA().fit_transform(X).T, bias=True), np.eye(2))
+    True
+    """
+
+    def __init__(self, *, epsilon: float | str = "auto") -> None:
+        self.epsilon = epsilon
+
+    def inverse_transform(self, X: Any) -> Array:
+        """Undo `transform`.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Whitened rows.
+
+        Returns
+        -------
+        rows : array of shape (n_samples, n_features)
+            The original rows.
+        """
+        check_is_fitted(self)
+        X = check_floats(X, "X")
+        check_width(X, self.n_features_in_, "features")
+        check_same_library(X, self.mean_, "ZCA.inverse_transform")
+        rows = X @ like(X, self.coloring_)
+        rows += like(X, self.mean_)
+        return rows
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.array_api_support = True
+        return tags
+
+    def _check_parameters(self) -> None:
+        check_number("epsilon", self.epsilon, "auto")
+
+    def _fit(self, rows: Rows) -> None:
+        xp, moments = namespace(rows.data), measure_moments(rows)
+
+        def scatter(block: Array) -> tuple[Array]:
+            centred = as_float64(block) - moments.mean
+            return (centred.T @ centred,)
+
+        mean_variance = spread_of(moments.variance) ** 2
+        eigenvalues, axes = xp.linalg.eigh(rows.sum(scatter)[0] / len(rows))
+        eigenvalues = at_least(eigenvalues, 0.0)
+        smallest, largest = float(eigenvalues[0]), float(eigenvalues[-1])
+        if self.epsilon == "auto":
+            self.epsilon_ = max(0.0, _AUTO_ZCA_FLOOR * mean_variance - smallest)
+        else:
+            self.epsilon_ = float(self.epsilon)
+        if smallest + self.epsilon_ <= _RANK_TOLERANCE * largest:
+            raise ValueError(
+                f"X has a direction without variance, which epsilon={self.epsilon} "
+                "would blow up; raise epsilon or set it to 'auto'."
+            )
+        spreads, dtype = xp.sqrt(eigenvalues + self.epsilon_), rows.first().dtype
+        self.mean_ = cast(moments.mean, dtype)
+        self.whitening_ = cast((axes / spreads) @ axes.T, dtype)
+        self.coloring_ = cast((axes * spreads) @ axes.T, dtype)
+
+    def _transform(self, rows: Rows) -> Array:
+        check_same_library(rows.data, self.mean_, "ZCA.transform")
+        mean, whitening = fitted_beside(rows.data, self.mean_, self.whitening_)
+        return rows.stack(lambda block: (block - mean) @ whitening, self.n_features_in_)

@@ -110,7 +110,7 @@ def planted(rng, n_rows, n_atoms, n_features, n_nonzero, positive=False):
 def edge_likeness(filters):
     """Return the median orientation selectivity and localisation of square filters.
 
-    The first is 0 for noise and 1 for a pure grating. The second is the share of the
+    The first is 0.12 for noise and 1 for a pure grating. The second is the share of the
     energy in the strongest quarter of the pixels: about 0.72 for noise.
     """
     side = round(filters.shape[1] ** 0.5)

@@ -17,7 +17,6 @@ ESTIMATORS = [
 ]
 ONE_ROW_FOR_EACH_PATCH = [
     "check_methods_sample_order_invariance",
-    "check_methods_subset_invariance",
     "check_transformer_data_not_an_array",
     "check_transformer_general",
 ]
@@ -53,4 +52,6 @@ def test_passes_common_check(estimator, check):
     ],
 )
 def test_passes_feature_name_check(estimator, name):
+    if expected_failures(estimator) and name.endswith("output_transform_pandas"):
+        pytest.xfail("The index of the images cannot label their patches.")
     getattr(estimator_checks, name)(type(estimator).__name__, estimator)

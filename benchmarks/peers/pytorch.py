@@ -38,3 +38,73 @@ def fit_autoencoder(
 
     optimizer.step(closure)
     return [part.detach().cpu().numpy() for part in parameters]
+
+
+@torch.inference_mode()
+def convolutional_features(
+    images, filters, bias, epsilon, threshold, grid, batch_size, layout
+):
+    """Normalise contrast, filter, threshold both signs and average over cells.
+
+    `filters` is (k, channels, h, w) with whitening folded in. Cells are cut as skufldl
+    cuts them; the windows must divide evenly among them.
+    """
+    functional, size = torch.nn.functional, filters.shape[2:]
+    filters = (filters - filters.mean(dim=(1, 2, 3), keepdim=True)).contiguous(
+        memory_format=layout
+    )
+    rows = []
+    for batch in images.split(batch_size):
+        batch = batch.permute(0, 3, 1, 2).float().contiguous(memory_format=layout)
+        mean = functional.avg_pool2d(batch.mean(1, keepdim=True), size, 1)
+        square = functional.avg_pool2d(batch.square().mean(1, keepdim=True), size, 1)
+        gain = (square - mean.square() + epsilon).rsqrt()
+        z = torch.addcmul(
+            bias[:, None, None] - threshold, functional.conv2d(batch, filters), gain
+        )
+        cell = z.shape[2] // grid, z.shape[3] // grid
+        above = functional.avg_pool2d(z.relu(), cell)
+        below = -functional.avg_pool2d(z.add_(2 * threshold).clamp_(max=0), cell)
+        rows.append(torch.cat([above, below], dim=1).permute(0, 2, 3, 1).flatten(1))
+    return torch.cat(rows)
+
+
+def sparse_codes(X, D, alpha, V, n_steps):
+    """Take accelerated steps: FISTA, or with groups `V` a majorised, smoothed one."""
+    gram, pulls = D @ D.T, X @ D.T
+    vector = torch.ones_like(gram[0])
+    for _ in range(10):  # Power iteration: much faster on a GPU than an eigensolver.
+        vector = torch.nn.functional.normalize(gram @ vector, dim=0)
+    rate = 1 / (1.1 * float(vector @ gram @ vector))
+    codes = ahead = rate * pulls
+    for step in range(n_steps):
+        moved = torch.addmm(ahead + rate * pulls, ahead, gram, alpha=-rate)
+        if V is None:
+            moved = torch.nn.functional.softshrink(moved, rate * alpha)
+        else:
+            moved /= 1 + rate * alpha * ((ahead.square() @ V + 1e-10).rsqrt() @ V)
+        codes, ahead = moved, torch.lerp(moved, codes, -step / (step + 3))
+    return codes
+
+
+def fit_dictionary(X, n_components, alpha, V, n_steps, batch_size, rate):
+    """Alternate `sparse_codes` with Adam on unit-norm atoms, its rate decaying to 0."""
+    D = torch.randn(n_components, X.shape[1], device=X.device)
+    D = torch.nn.functional.normalize(D)
+    optimizer = torch.optim.Adam([D], rate, fused=True)
+    schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, n_steps)
+    for _ in range(n_steps):
+        batch = X[torch.randint(len(X), (batch_size,), device=X.device)]
+        codes = sparse_codes(batch, D, alpha, V, 30 if V is None else 10)
+        gradient = codes.T @ (codes @ D - batch)
+        D.grad = gradient - (gradient * D).sum(dim=1, keepdim=True) * D
+        optimizer.step()
+        schedule.step()
+        D /= D.norm(dim=1, keepdim=True)
+    return D
+
+
+def zca(X, epsilon):
+    centred = X - X.mean(dim=0)
+    eigenvalues, axes = torch.linalg.eigh(centred.T @ centred / len(X))
+    return centred @ ((axes * (eigenvalues + epsilon).rsqrt()) @ axes.T)

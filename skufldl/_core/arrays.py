@@ -79,6 +79,13 @@ def at_least(array: Array, floor: float) -> Array:
     return namespace(array).maximum(array, floor)
 
 
+def at_most(array: Array, ceiling: float) -> Array:
+    """Lower the entries that lie above `ceiling` to it."""
+    if array_api_compat.is_torch_array(array):
+        return array.clamp(max=ceiling)
+    return namespace(array).minimum(array, ceiling)
+
+
 def row_dots(left: Array, right: Array) -> Array:
     """Return the dot product of each pair of rows."""
     if on_host(left):

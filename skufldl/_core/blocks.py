@@ -22,9 +22,8 @@ from skufldl._core.arrays import (
     float_dtype,
     on_host,
     take_rows,
-    zeros,
 )
-from skufldl._core.memory import check_fits_in_memory
+from skufldl._core.memory import allocate
 from skufldl._core.threads import Workers, start_workers
 
 # A block's working arrays should stay in cache...
@@ -106,17 +105,24 @@ class Rows:
     ) -> Array:
         """Stack results of `width` columns, in the blocks' float dtype unless told."""
         dtype = float_dtype(self.data) if dtype is None else dtype
-        if on_host(self.data):
-            remedy = "pass fewer rows at a time, or lower n_components"
-            check_fits_in_memory((len(self), width), dtype, remedy)
-        out = zeros(beside(self.data, 0, dtype), len(self), width)
-
-        def fill(span: slice) -> None:
-            out[span, ...] = cast(function(self._read(span)), dtype)
-
-        for _ in self.workers.map(fill, self._slices(width, max_rows)):
-            pass
+        remedy = "pass fewer rows at a time, or lower n_components"
+        out = allocate(self.data, (len(self), width), dtype, remedy)
+        self.fill(out, function, max_rows)
         return out
+
+    def fill(
+        self,
+        out: Array,
+        function: Callable[[Array], Array],
+        max_rows: int | None = None,
+    ) -> None:
+        """Write each block's result to its rows of `out`, which may be the data."""
+
+        def write(span: slice) -> None:
+            out[span, ...] = cast(function(self._read(span)), out.dtype)
+
+        for _ in self.workers.map(write, self._slices(out.shape[1], max_rows)):
+            pass
 
     def prepared(self, prepare: Callable[[Array], Array]) -> "Rows":
         """Return the same rows, read through `prepare`."""

@@ -26,7 +26,7 @@ from skufldl._core.coding import (
     make_solver,
     scipy_codes,
 )
-from skufldl._core.dictionary_updates import Statistics, Update
+from skufldl._core.dictionary_updates import Statistics, Update, forget_atoms
 from skufldl._core.penalty import Penalty
 from skufldl._core.progress import Objective, Report, has_settled
 
@@ -34,8 +34,13 @@ from skufldl._core.progress import Objective, Report, has_settled
 _MONITOR_ROWS = 2048
 # ...at these updates and their doublings, each time against half as many updates.
 _FIRST_CHECKS = (16, 24)
+# The UFLDL recipe has this length. Its map improves while its objective does not.
+_RECIPE_STEPS = 200
 # An atom is dead once this many rows for each atom have gone by without using it.
 _IDLE_ROWS_PER_ATOM = 8
+# Twins are looked for early, while a redrawn atom still has time to settle.
+_TWIN_CHECKS = (6, 12, 18, 26, 36, 52, 72)
+_TWIN_COSINE, _CROWDED_COSINE = 0.9, 0.6
 # The average weighs update t as t to this power, so it covers the last fifth or so.
 _AVERAGING = 8
 
@@ -82,11 +87,14 @@ class DictionaryLearner:
         """Update the dictionary until it settles; tell whether it did."""
         monitor, scores = rows.sample(_MONITOR_ROWS, self.rng), {}
         patience = min(len(rows), _IDLE_ROWS_PER_ATOM * len(self.dead) + _MONITOR_ROWS)
-        enough_rows = 4 * len(monitor)  # Tiny batches start slowly and noisily.
+        # Tiny batches start slowly and noisily.
+        min_steps = (
+            _RECIPE_STEPS if self.scipy_solver else 4 * len(monitor) / self.batch_size
+        )
         for step in range(1, max_iter + 1):
             batch = rows.sample(self.batch_size, self.rng)
             report(self._step(batch, patience))
-            if tol > 0 and _is_checkpoint(step) and step * len(batch) >= enough_rows:
+            if tol > 0 and _is_checkpoint(step) and step >= min_steps:
                 scores[step] = coding_objective(
                     monitor,
                     self._encoder(self.result),
@@ -99,7 +107,7 @@ class DictionaryLearner:
                     scores.get(step // 2, math.inf), scores[step], baseline, tol
                 ):
                     return True
-        return False
+        return self.scipy_solver is not None and not scores
 
     def _encoder(self, dictionary: Array) -> Callable[[Array], Array]:
         if self.scipy_solver is None:
@@ -143,8 +151,9 @@ class DictionaryLearner:
         used = to_numpy(xp.linalg.diagonal(code_products) > 0)
         self._idle_rows = np.where(used, 0, self._idle_rows + m)
         self.dead = self._idle_rows >= patience
-        if self.dead.any():
-            self._redraw(batch, encode, before)
+        wasted = self.dead | self._twins()
+        if wasted.any():
+            self._redraw(np.flatnonzero(wasted), batch, encode, before)
         return objective
 
     def _advance_average(self) -> None:
@@ -156,11 +165,27 @@ class DictionaryLearner:
                 self.result + share * (self.dictionary - self.result)
             )
 
+    def _twins(self) -> np.ndarray:
+        """Mark the later of two atoms that have settled on one feature.
+
+        Groups want similar atoms, and crowded dictionaries cannot avoid them.
+        """
+        xp, due = namespace(self.dictionary), self.n_steps in _TWIN_CHECKS
+        if not due or not self.penalty.is_separable or self.weight_decay:
+            return np.zeros_like(self.dead)
+        cosines = xp.abs(self.dictionary @ self.dictionary.T)
+        nearest = to_numpy(xp.max(xp.tril(cosines, k=-1), axis=1))
+        return (nearest > _TWIN_COSINE) & (np.median(nearest) < _CROWDED_COSINE)
+
     def _redraw(
-        self, batch: Rows, encode: Callable[[Array], Array], before: Array
+        self,
+        dead: np.ndarray,
+        batch: Rows,
+        encode: Callable[[Array], Array],
+        before: Array,
     ) -> None:
-        """Point dead atoms at the largest errors in a sample of the batch."""
-        xp, dead = namespace(before), np.flatnonzero(self.dead)
+        """Point these atoms at the largest errors in a sample of the batch."""
+        xp = namespace(before)
         X = batch.sample(max(CODING_BLOCK_ROWS, len(dead)), self.rng).gather()
         residuals = X - encode(X) @ before
         errors = to_numpy(row_dots(residuals, residuals))
@@ -169,6 +194,7 @@ class DictionaryLearner:
         ]
         source = np.arange(len(self.dead))
         source[dead[: len(worst)]] = len(source) + worst
+        forget_atoms(self.memory, like(before, source < len(source)))
         size = math.sqrt(float(xp.max(row_dots(before, before))))
         self.dictionary, self.result = (
             take_rows(

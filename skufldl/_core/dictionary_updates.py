@@ -48,6 +48,12 @@ class Statistics(NamedTuple):
 Update: TypeAlias = Callable[[Array, Statistics, int, dict[str, Array]], Array]
 
 
+def forget_atoms(memory: dict[str, Array], kept: Array) -> None:
+    """Clear what is remembered of the atoms for which `kept` is 0."""
+    for name, values in memory.items():
+        memory[name] = values * kept[:, None] * (kept if name == "code_products" else 1)
+
+
 def descend_running_sums(
     dictionary: Array, batch: Statistics, step: int, memory: dict[str, Array]
 ) -> Array:

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 import psutil
 
+from skufldl._core.arrays import Array, beside, on_host, zeros
+
 
 @cache
 def _installed_bytes() -> int:
@@ -22,3 +24,12 @@ def check_fits_in_memory(shape: tuple[int, ...], dtype: Any, remedy: str) -> Non
             f"{size / 1e9:,.1f} GB, and this machine has "
             f"{_installed_bytes() / 1e9:,.1f} GB; {remedy}."
         )
+
+
+def allocate(
+    reference: Array, shape: tuple[int, ...], dtype: Any, remedy: str
+) -> Array:
+    """Return zeros on the device of `reference`. A GPU refuses too much by itself."""
+    if on_host(reference):
+        check_fits_in_memory(shape, dtype, remedy)
+    return zeros(beside(reference, 0, dtype), *shape)

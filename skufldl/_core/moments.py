@@ -3,7 +3,14 @@
 import math
 from typing import Any, NamedTuple
 
-from skufldl._core.arrays import Array, as_float64, cast, namespace, squared_norm
+from skufldl._core.arrays import (
+    Array,
+    as_float64,
+    cast,
+    namespace,
+    row_dots,
+    squared_norm,
+)
 from skufldl._core.blocks import Rows
 
 
@@ -36,6 +43,22 @@ def measure_moments(rows: Rows) -> Moments:
         mean, count = mean + shift * share, count + size
         low, high = min(low, block_low), max(high, block_high)
     return Moments(origin + mean, scatter / (count * origin.shape[0]), low, high)
+
+
+def remove_row_means(block: Array) -> Array:
+    """Return each row less its own mean."""
+    # Measured from one of its own entries, a constant row is exactly zero.
+    block = block - block[:, :1]
+    block -= namespace(block).mean(block, axis=1, keepdims=True)
+    return block
+
+
+def normalize_contrast(block: Array, epsilon: float) -> Array:
+    """Return ``(x - mean) / sqrt(var + epsilon)`` for each row; zero if it is flat."""
+    xp, block = namespace(block), remove_row_means(block)
+    variances = row_dots(block, block) / block.shape[1] + epsilon
+    block /= xp.sqrt(xp.where(variances > 0, variances, 1.0))[:, None]
+    return block
 
 
 def standardize(block: Array, mean: Array, scale: float, dtype: Any) -> Array:

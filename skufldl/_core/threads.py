@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cached_property
+from itertools import chain, islice
 from typing import Any, TypeVar
 
 import scipy.linalg  # noqa: F401  Loads SciPy's BLAS, so that the limit finds it.
@@ -18,39 +19,71 @@ Result = TypeVar("Result")
 
 
 class _BlasLimit:
-    """One reference-counted limit: overlapping ones would restore the wrong value."""
+    """Holds BLAS to one thread, correctly under calls that overlap.
+
+    MKL and OpenMP builds have a limit for each thread, which that thread restores.
+    The others have one for the process, which the last holder restores.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._holders = 0
-        self._threads_allowed = 1
-        self._limiter: Any = None
+        self._shared_before: dict[Any, int] = {}
 
     @cached_property
     def _controller(self) -> ThreadpoolController:
         return ThreadpoolController().select(user_api="blas")
+
+    def _read(self, per_thread: bool) -> dict[Any, int]:
+        return {
+            library: library.num_threads
+            for library in self._controller.lib_controllers
+            if per_thread
+            == (
+                library.internal_api == "mkl"
+                or getattr(library, "threading_layer", "") == "openmp"
+            )
+        }
+
+    def _write(self, counts: dict[Any, int]) -> None:
+        if changes := {lib: n for lib, n in counts.items() if lib.num_threads != n}:
+            for library, count in changes.items():
+                library.set_num_threads(count)
+            # threadpoolctl now ignores other threads, until this one leaves a limit.
+            with self._controller.limit():
+                pass
+
+    def limit_this_thread(self) -> dict[Any, int]:
+        """Set the calling thread's own limits to one, and return what they were."""
+        before = self._read(per_thread=True)
+        self._write(dict.fromkeys(before, 1))
+        return before
 
     @contextmanager
     def hold(self) -> Iterator[int]:
         """Hold BLAS to one thread, and yield how many it was allowed before."""
         with self._lock:
             if self._holders == 0:
-                counts = [lib.num_threads for lib in self._controller.lib_controllers]
-                self._threads_allowed = min(counts) if counts else cpu_count()
-                self._limiter = self._controller.limit(limits=1)
+                self._shared_before = self._read(per_thread=False)
+                self._write(dict.fromkeys(self._shared_before, 1))
             self._holders += 1
+        own_before = self.limit_this_thread()
         try:
-            yield self._threads_allowed
+            yield (
+                min((self._shared_before | own_before).values(), default=0)
+                or cpu_count()
+            )
         finally:
+            self._write(own_before)
             with self._lock:
                 self._holders -= 1
                 if self._holders == 0:
-                    self._limiter.restore_original_limits()
+                    self._write(self._shared_before)
 
     def forget_holders(self) -> None:
         """Start afresh in a forked child, where the holders' threads are gone."""
         if self._holders:
-            self._limiter.restore_original_limits()
+            self._write(self._shared_before)
         self._lock, self._holders = threading.Lock(), 0
 
 
@@ -58,20 +91,33 @@ _BLAS_LIMIT = _BlasLimit()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_BLAS_LIMIT.forget_holders)
 
+_THIS_THREAD = threading.local()
+
+
+def _enter_worker() -> None:
+    _THIS_THREAD.is_worker = True
+    _BLAS_LIMIT.limit_this_thread()
+
 
 class Workers:
     """A pool of threads that hands back results in the order of their tasks."""
 
     def __init__(self, n_threads: int = 1) -> None:
         self._n_threads = n_threads
-        self._pool = ThreadPoolExecutor(n_threads) if n_threads > 1 else None
+        self._pool = (
+            ThreadPoolExecutor(n_threads, initializer=_enter_worker)
+            if n_threads > 1
+            else None
+        )
 
     def map(
         self, function: Callable[[Task], Result], tasks: Iterable[Task]
     ) -> Iterator[Result]:
         """Yield each task's result, with few of them in memory at a time."""
-        tasks = list(tasks)
-        if self._pool is None or len(tasks) == 1:
+        tasks = iter(tasks)
+        first_two = list(islice(tasks, 2))
+        tasks = chain(first_two, tasks)
+        if self._pool is None or len(first_two) < 2:
             yield from map(function, tasks)
             return
         running: deque[Future[Result]] = deque()
@@ -92,6 +138,8 @@ class Workers:
 def start_workers(n_jobs: int | None) -> Iterator[Workers]:
     """Provide `n_jobs` threads; None gives as many as BLAS may use."""
     with _BLAS_LIMIT.hold() as allowed:
+        if getattr(_THIS_THREAD, "is_worker", False):
+            n_jobs = 1  # A nested call: the outer one already fills the cores.
         workers = Workers(allowed if n_jobs is None else effective_n_jobs(n_jobs))
         try:
             yield workers

@@ -8,9 +8,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from array_api_compat import device
 from numpy.lib.stride_tricks import sliding_window_view
 
-from skufldl._core.memory import check_fits_in_memory
+from skufldl._core.arrays import Array, beside, cast, namespace, on_host, take_rows
+from skufldl._core.memory import allocate
 
 # Windows are copied this many values at a time, so that no second output is held.
 _CHUNK_ENTRIES = 2**20
@@ -36,33 +38,69 @@ class Windows:
         windows = sliding_window_view(stack, self.shape, axis=(1, 2))
         return np.moveaxis(windows[:, :: self.stride[0], :: self.stride[1]], 3, 5)
 
+    def all_of(self, stack: Array, dtype: Any) -> Array:
+        """Return every window of a stack, one in each row, on the stack's device."""
+        if on_host(stack):
+            view = self.view(stack)
+            return np.ascontiguousarray(view, dtype).reshape(
+                -1, math.prod(view.shape[3:])
+            )
+        xp, count = (
+            namespace(stack),
+            stack.shape[0] * math.prod(self.grid(*stack.shape[1:3])),
+        )
+        return self._take(cast(stack, dtype), xp.arange(count, device=device(stack)))
+
+    def _take(self, stack: Array, numbers: Array) -> Array:
+        """Return some of a stack's windows, by their place in its order."""
+        xp, (_, height, width, *channels) = namespace(stack), stack.shape
+        down, across = self.grid(height, width)
+        images, rows, columns = (
+            numbers // (down * across),
+            numbers // across % down,
+            numbers % across,
+        )
+        if on_host(stack):
+            return self.view(stack)[images, rows, columns].reshape(len(numbers), -1)
+        pixels = (
+            images * height + rows * self.stride[0]
+        ) * width + columns * self.stride[1]
+        offsets = np.add.outer(
+            np.arange(self.shape[0]) * width, np.arange(self.shape[1])
+        )
+        places = xp.reshape(pixels[:, None] + beside(stack, offsets.ravel()), (-1,))
+        values = take_rows(xp.reshape(stack, (-1, math.prod(channels))), places)
+        return xp.reshape(values, (numbers.shape[0], -1))
+
     def extract(
         self,
-        stacks: list[np.ndarray],
+        stacks: list[Array],
         n_patches: int | None,
         rng: np.random.Generator,
         dtype: Any,
-    ) -> np.ndarray:
+    ) -> Array:
         """Return all the windows in order, or a sample without replacement."""
-        views = [self.view(stack) for stack in stacks]
-        starts = np.cumsum([0] + [math.prod(view.shape[:3]) for view in views])
-        total, width = int(starts[-1]), math.prod(views[0].shape[3:])
-        n_out = min(total, n_patches or total)
-        check_fits_in_memory((n_out, width), dtype, "lower n_patches or raise stride")
-        if n_out < total:
-            chosen = np.sort(rng.choice(total, n_out, replace=False))
+        counts = [s.shape[0] * math.prod(self.grid(*s.shape[1:3])) for s in stacks]
+        starts, total = np.cumsum([0, *counts]), sum(counts)
+        shape = (
+            min(total, n_patches or total),
+            math.prod((*self.shape, *stacks[0].shape[3:])),
+        )
+        patches = allocate(stacks[0], shape, dtype, "lower n_patches or raise stride")
+        if shape[0] < total:
+            chosen = np.sort(rng.choice(total, shape[0], replace=False))
         else:
             chosen = np.arange(total)
 
-        patches = np.empty((n_out, width), dtype)
-        bounds, chunk = np.searchsorted(chosen, starts), max(1, _CHUNK_ENTRIES // width)
-        for view, start, first, last in zip(
-            views, starts, bounds, bounds[1:], strict=False
+        bounds = np.searchsorted(chosen, starts).tolist()
+        chunk = max(1, _CHUNK_ENTRIES // shape[1])
+        for stack, start, first, last in zip(
+            stacks, starts, bounds, bounds[1:], strict=False
         ):
             for row in range(first, last, chunk):
                 span = slice(row, min(row + chunk, last))
-                places = np.unravel_index(chosen[span] - start, view.shape[:3])
-                patches[span] = view[places].reshape(-1, width)
+                numbers = beside(stack, chosen[span] - start)
+                patches[span, :] = cast(self._take(stack, numbers), dtype)
         return patches
 
     def add_up(self, patches: np.ndarray, height: int, width: int) -> np.ndarray:

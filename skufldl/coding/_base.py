@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from sklearn.utils import Tags
 
 from skufldl._core.arrays import (
     Array,
@@ -65,6 +66,11 @@ class Coder(Learner):
     _update_memory: dict[str, Array]
 
     _unit_norm_update: Update
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.array_api_support = not any(self._host_only_options().values())
+        return tags
 
     def _check_parameters(self) -> None:
         super()._check_parameters()

@@ -50,7 +50,8 @@ class SparseCoder(Coder):
         Atoms to start from. With ``max_iter=0`` they are used exactly as given.
     fit_solver : {"auto", "cg", "lbfgs"}, default="auto"
         How `fit` finds a batch's codes. "cg" and "lbfgs" take 20 iterations of
-        SciPy's optimiser, as the UFLDL exercise does, and need ``epsilon > 0``.
+        SciPy's optimiser, as the UFLDL exercise does, and need ``epsilon > 0``. With
+        them, `tol` does not act before the exercise's 200 updates.
     batch_size : int, default=1024
         Rows in each mini-batch.
     transform_tol : float, default=1e-4

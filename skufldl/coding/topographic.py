@@ -16,6 +16,10 @@ from skufldl._validation import check_option, check_pair, check_pool_size
 from skufldl.coding._base import Coder
 
 
+class _NoInverseError(ValueError, AttributeError):
+    """Also an AttributeError, so that scikit-learn sees the method as absent."""
+
+
 class TopographicSparseCoder(Coder):
     """Sparse coding in which neighbours on a grid learn similar atoms.
 
@@ -58,7 +62,8 @@ class TopographicSparseCoder(Coder):
         Atoms to start from. With ``max_iter=0`` they are used exactly as given.
     fit_solver : {"auto", "cg", "lbfgs"}, default="auto"
         How `fit` finds a batch's codes. "cg" and "lbfgs" take 20 iterations of
-        SciPy's optimiser, as the UFLDL exercise does, and need ``epsilon > 0``.
+        SciPy's optimiser, as the UFLDL exercise does, and need ``epsilon > 0``. With
+        them, `tol` does not act before the exercise's 200 updates.
     batch_size : int, default=512
         Rows in each mini-batch.
     transform_tol : float, default=1e-4
@@ -215,10 +220,12 @@ class TopographicSparseCoder(Coder):
         norms = Penalty(self._penalty(self._n_features_out).groups, 1.0).group_norms
         return lambda block: like(block, norms(as_float64(encode(block))))
 
-    def _decode(self, codes: Array) -> Array:
+    @property
+    def inverse_transform(self) -> Any:
+        """Rebuild rows from their codes. Pooled output has no inverse."""
         if self.output == "pooled":
-            raise ValueError(
+            raise _NoInverseError(
                 "Pooled output has lost the codes' signs and cannot be inverted; use "
                 "output='codes'."
             )
-        return super()._decode(codes)
+        return super().inverse_transform

@@ -87,7 +87,7 @@ def _is_list_of_images(X: Any) -> bool:
 
 
 def _check_image(image: Any, index: int) -> Array:
-    if np.ndim(image) not in (2, 3) or 0 in np.shape(image):
+    if len(np.shape(image)) not in (2, 3) or 0 in np.shape(image):
         raise ValueError(
             f"Image {index} has shape {tuple(np.shape(image))}; an image is (height, "
             "width) or (height, width, channels)."

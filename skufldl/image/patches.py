@@ -23,7 +23,7 @@ class PatchExtractor(ClassNamePrefixFeaturesOutMixin, FloatTransformer):
     """Cut images into patches, one flattened patch in each row.
 
     It yields a row for each patch, not for each image, so it cannot precede a
-    classifier.
+    classifier. `ConvolutionalFeatures` can.
 
     Parameters
     ----------

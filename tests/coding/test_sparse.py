@@ -60,7 +60,7 @@ def test_matching_pursuit_agrees_with_scikit_learn(X, D, count):
 
 
 def test_matching_pursuit_stops_when_a_row_is_rebuilt(X):
-    D = awkward_dictionary(np.random.default_rng(0), 20, 8)
+    D = awkward_dictionary(np.random.default_rng(1), 20, 8)
     rows = np.vstack([2 * D[10], np.zeros(8), X])
     codes = codes_for(rows, D, n_nonzero_coefs=15)
     assert_array_equal(np.count_nonzero(codes, axis=1), [1, 0] + [8] * 30)

@@ -1,0 +1,162 @@
+"""Check skufldl on a GPU against NumPy, and time it against plain PyTorch there.
+
+python -m benchmarks.gpu
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+from functools import partial
+
+os.environ["SCIPY_ARRAY_API"] = "1"
+
+import numpy as np
+import sklearn
+import torch
+
+from benchmarks import convolution, scoring
+from benchmarks.harness import Result, report, time_to_reach, timed, white_patches
+from benchmarks.peers import pytorch, ufldl
+from skufldl import (
+    ZCA,
+    PatchExtractor,
+    PatchScaler,
+    SparseAutoencoder,
+    SparseCoder,
+    TopographicSparseCoder,
+)
+from skufldl.datasets import load_photos
+
+TIMING = {"wait": torch.cuda.synchronize, "repeats": 3}
+on_gpu = partial(torch.as_tensor, dtype=torch.float32, device="cuda")
+
+
+def autoencoder(size, n_rows, k):
+    X = PatchScaler().fit_transform(white_patches(size, n_rows))
+    settings = {"sparsity_target": 0.01, "sparsity_weight": 3, "weight_decay": 1e-4}
+    start, data = ufldl.initial_weights(size**2, k, 0), on_gpu(X)
+    pytorch.fit_autoencoder(data, start, **settings, max_iter=3)
+    theirs, peer_seconds = timed(
+        pytorch.fit_autoencoder, data, start, **settings, **TIMING
+    )
+    goal = scoring.autoencoder_cost(theirs, X, settings)
+    ours, seconds = time_to_reach(
+        lambda n: SparseAutoencoder(
+            k, **settings, max_iter=n, tol=0, random_state=0
+        ).fit(data),
+        lambda model: model.objective(data).total <= goal,
+        **TIMING,
+    )
+    reached = scoring.autoencoder_cost(scoring.weights_of(ours), X, settings)
+    job = f"Autoencoder {size**2}-{k}, {n_rows:,} rows"
+    return Result(
+        job,
+        "L-BFGS, 400 iterations",
+        peer_seconds,
+        seconds,
+        f"{goal:.4f}, {reached:.4f}",
+    )
+
+
+def coder_jobs(coder, k, alpha, V):
+    """Time `fit` to the tuned peer's held-out objective, and then `transform`."""
+    X, held_out = (
+        on_gpu(white_patches(16, 500_000)),
+        on_gpu(white_patches(16, 100_000, 1)),
+    )
+    groups, name = None if V is None else on_gpu(V), f"`{coder.__name__}`"
+
+    def solver(D):
+        return coder(alpha=alpha, dict_init=D, max_iter=0).fit(X[:10])
+
+    def cost(D, codes=None, rows=held_out[:10_000]):
+        codes = solver(D).transform(rows) if codes is None else codes[: len(rows)]
+        return scoring.coding_cost(rows, codes, D, alpha, V)
+
+    peer = partial(pytorch.fit_dictionary, X, k, alpha, groups, 400, 4096)
+    rate = min((0.003, 0.01, 0.03), key=lambda rate: cost(peer(rate)))
+    theirs, peer_seconds = timed(peer, rate, **TIMING)
+    goal = cost(theirs)
+    settings = {"alpha": alpha, "center": False, "tol": 0, "random_state": 0}
+    ours, seconds = time_to_reach(
+        lambda n: (
+            coder(k, **settings, batch_size=16_384, max_iter=n).fit(X).components_
+        ),
+        lambda D: cost(D) <= goal,
+        start=40,
+        limit=500,
+        **TIMING,
+    )
+    quality = f"{goal:.4f}, {cost(ours):.4f}"
+    yield Result(
+        f"{name} fit, 256-{k}", "400 steps of Adam", peer_seconds, seconds, quality
+    )
+
+    codes, seconds = timed(solver(ours).transform, held_out, **TIMING)
+    goal = cost(ours, codes)
+    theirs, peer_seconds = time_to_reach(
+        partial(pytorch.sparse_codes, held_out, ours, alpha, groups),
+        lambda codes: cost(ours, codes) <= goal * (1 + 1e-5),
+        start=20,
+        limit=2000,
+        **TIMING,
+    )
+    quality = f"{cost(ours, theirs):.5f}, {goal:.5f}"
+    yield Result(
+        f"{name} transform, 100,000 rows",
+        "Accelerated descent",
+        peer_seconds,
+        seconds,
+        quality,
+    )
+
+
+def whitening():
+    X = on_gpu(white_patches(16, 1_000_000))
+    theirs, peer_seconds = timed(pytorch.zca, X, 0.01, **TIMING)
+    ours, seconds = timed(ZCA(epsilon=0.01).fit_transform, X, **TIMING)
+    quality = f"differ by {(ours - theirs).abs().max():.0e}"
+    return Result(
+        "`ZCA`, 1,000,000 x 256",
+        "The formula in float32",
+        peer_seconds,
+        seconds,
+        quality,
+    )
+
+
+def results():
+    yield autoencoder(8, 10_000, 25)
+    yield autoencoder(16, 200_000, 400)
+    yield from coder_jobs(SparseCoder, 512, 0.3, None)
+    yield from coder_jobs(TopographicSparseCoder, 256, 0.04, ufldl.torus_groups(16))
+    yield whitening()
+    crops = PatchExtractor(32, n_patches=20_000, random_state=0).fit_transform(
+        load_photos(color=True)
+    )
+    images = torch.as_tensor(
+        np.uint8(255 * crops).reshape(-1, 32, 32, 3), device="cuda"
+    )
+    yield convolution.transform(images, 800, 6, 3, (64, 256, 1024), 0, **TIMING)
+
+
+def main():
+    argparse.ArgumentParser(description=__doc__).parse_args()
+    print(torch.cuda.get_device_name(), "with PyTorch", torch.__version__, flush=True)
+    check = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-q",
+        "--tb=short",
+        "tests/test_devices.py",
+    ]
+    status = subprocess.run(check).returncode
+    with sklearn.config_context(array_api_dispatch=True):
+        report([result] for result in results())
+    sys.exit(status)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,137 @@
+"""Encode every window of every image, and pool the codes over a grid of cells.
+
+Work is cut into tiles: several small images, or part of a large one. Each tile gives
+its own sums or maxima for each cell, so memory does not grow with the images.
+"""
+
+import itertools
+import math
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from skufldl._core.arrays import Array, like, namespace, on_host
+from skufldl._core.threads import Workers
+from skufldl._core.windows import Windows
+
+# A tile's windows and codes should stay in cache, or on a GPU make few, large calls.
+_TILE_ENTRIES, _DEVICE_TILE_ENTRIES = 2**20, 2**28
+# Matrix products lose speed on fewer windows than this.
+_MIN_TILE_WINDOWS = 1024
+
+
+class Tile(NamedTuple):
+    """Pixels of some images, and where the cells begin and end among their windows."""
+
+    pixels: Array  # (n, h, w) or (n, h, w, c)
+    row_edges: list[int]
+    column_edges: list[int]
+
+
+@dataclass(frozen=True)
+class Pooling:
+    """The mean or the maximum over each cell of a grid of nearly equal cells."""
+
+    windows: Windows
+    grid: tuple[int, int]
+    is_max: bool
+
+    def reduce(self, codes: Array, tile: Tile) -> Array:
+        """Return sums or maxima shaped (n, cell rows, cell columns, k).
+
+        `codes` has a row for each window of the tile, whose cells are never empty.
+        """
+        xp, (_, rows, columns) = namespace(codes), tile
+        codes = xp.reshape(codes, (-1, rows[-1], columns[-1], codes.shape[1]))
+        combine = xp.max if self.is_max else xp.sum
+        bands = [
+            combine(codes[:, a:b, ...], axis=1) for a, b in itertools.pairwise(rows)
+        ]
+        codes = xp.stack(bands, axis=1)
+        cells = [
+            combine(codes[:, :, a:b, :], axis=2) for a, b in itertools.pairwise(columns)
+        ]
+        return xp.stack(cells, axis=2)
+
+    def fill(
+        self,
+        out: Array,
+        stacks: list[Array],
+        pool_tile: Callable[[Tile], Array],
+        workers: Workers,
+        advance: Callable[[int], Any],
+    ) -> None:
+        """Pool into `out`: zeros shaped (images, cell rows, cell columns, k)."""
+        xp = namespace(out)
+        if self.is_max:
+            out -= math.inf
+
+        def run(task: tuple[Tile, Any, Any]) -> tuple[Array, Any]:
+            tile, place, sizes = task
+            pooled = pool_tile(tile)
+            return pooled if self.is_max else pooled / like(out, sizes), place
+
+        for pooled, place in workers.map(run, self._tasks(stacks, out.shape[3])):
+            out[place] = (
+                xp.maximum(out[place], pooled) if self.is_max else out[place] + pooled
+            )
+            advance(place[0].stop)
+
+    def _tasks(
+        self, stacks: list[Array], width: int
+    ) -> Iterator[tuple[Tile, Any, np.ndarray]]:
+        """Yield each tile, its place in the output, and the full sizes of its cells."""
+        first = 0
+        for stack in stacks:
+            entries = _TILE_ENTRIES if on_host(stack) else _DEVICE_TILE_ENTRIES
+            entries //= width + math.prod((*self.windows.shape, *stack.shape[3:]))
+            budget = max(entries, _MIN_TILE_WINDOWS)
+            n, (down, across) = stack.shape[0], self.windows.grid(*stack.shape[1:3])
+            row_spans = self._spans(0, down, max(1, budget // across))
+            column_spans = self._spans(1, across, budget)
+            n_images = max(1, budget // (down * across))
+            for start, rows, columns in itertools.product(
+                range(0, n, n_images), row_spans, column_spans
+            ):
+                stop = min(start + n_images, n)
+                pixels = stack[start:stop, rows.pixels, columns.pixels, ...]
+                place = (
+                    slice(first + start, first + stop),
+                    rows.cells,
+                    columns.cells,
+                    ...,
+                )
+                sizes = np.outer(rows.sizes, columns.sizes)[:, :, None]
+                yield Tile(pixels, rows.edges, columns.edges), place, sizes
+            first += n
+
+    def _spans(self, axis: int, n_windows: int, longest: int) -> list["_Span"]:
+        """Cut one axis of an image into runs of at most `longest` windows."""
+        n_cells, stride = self.grid[axis], self.windows.stride[axis]
+        edges = [n_windows * i // n_cells for i in range(n_cells + 1)]
+        spans = []
+        for start in range(0, n_windows, longest):
+            stop = min(start + longest, n_windows)
+            first, last = bisect_right(edges, start) - 1, bisect_left(edges, stop)
+            bounds = edges[first : last + 1]
+            spans.append(
+                _Span(
+                    pixels=slice(
+                        start * stride, (stop - 1) * stride + self.windows.shape[axis]
+                    ),
+                    cells=slice(first, last),
+                    edges=[min(max(edge, start), stop) - start for edge in bounds],
+                    sizes=np.diff(bounds),
+                )
+            )
+        return spans
+
+
+class _Span(NamedTuple):
+    pixels: slice
+    cells: slice
+    edges: list[int]
+    sizes: np.ndarray

@@ -1,0 +1,148 @@
+"""Encode by thresholding the responses of learned filters."""
+
+import math
+from typing import Any, Self
+
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, clone
+
+from skufldl._core.arrays import Array, as_float64, namespace, squared_norm
+from skufldl._core.blocks import open_rows
+from skufldl._core.filter_bank import soft_threshold
+from skufldl._learner import FloatTransformer
+from skufldl._validation import (
+    check_number,
+    check_option,
+    check_rows,
+    check_same_library,
+    fitted_beside,
+    unchanged_on_failure,
+)
+
+# As a share of the responses' root mean square. Best on validation images.
+_AUTO_THRESHOLD = 0.5
+
+
+class ThresholdEncoder(ClassNamePrefixFeaturesOutMixin, FloatTransformer):
+    """Get filters ``D`` from any learner; encode as ``max(0, ±x D' - threshold)``.
+
+    This costs one matrix product, and classifies about as well as solving for sparse
+    codes (Coates and Ng 2011). Rows are not centred, so put `ZCA` or a scaler first.
+
+    Parameters
+    ----------
+    learner : estimator
+        One that sets ``components_`` or ``cluster_centers_``. It is cloned.
+    threshold : float or "auto", default="auto"
+        "auto" takes half the root mean square of the training rows' responses.
+    split_sign : bool, default=True
+        Whether the codes of ``-x`` follow those of ``x``, doubling the width.
+
+    Attributes
+    ----------
+    learner_ : estimator
+        The fitted clone.
+    components_ : array of shape (n_components, n_features)
+        Its filters.
+    threshold_ : float
+        The value used.
+    n_features_in_ : int
+        Number of features seen in `fit`.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if `X` had any.
+
+    Examples
+    --------
+    >>> from skufldl import SparseCoder, ThresholdEncoder
+    >>> fixed = SparseCoder(dict_init=[[1, 0], [0, 1]], max_iter=0)
+    >>> ThresholdEncoder(fixed, threshold=1).fit_transform([[3, -2]])
+    array([[2., 0., 0., 1.]])
+    """
+
+    def __init__(
+        self, learner: Any, *, threshold: float | str = "auto", split_sign: bool = True
+    ) -> None:
+        self.learner = learner
+        self.threshold = threshold
+        self.split_sign = split_sign
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Fit a clone of the learner.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Training rows. Patches shaped (n, h, w) or (n, h, w, c) are flattened.
+        y : Ignored
+            Present for compatibility with pipelines.
+
+        Returns
+        -------
+        self : object
+            The fitted encoder.
+        """
+        check_number("threshold", self.threshold, "auto")
+        check_option("split_sign", self.split_sign, True, False)
+        with unchanged_on_failure(self):
+            X = check_rows(self, X, reset=True)
+            self.learner_ = clone(self.learner).fit(X)
+            self.components_ = self._learned_filters()
+            self.threshold_ = (
+                self._auto_threshold(X)
+                if self.threshold == "auto"
+                else float(self.threshold)
+            )
+        return self
+
+    def transform(self, X: Any) -> Array:
+        """Encode each row.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Rows, or patches, like those seen in `fit`.
+
+        Returns
+        -------
+        codes : array of shape (n_samples, n_components) or twice as wide
+            In float32 if `X` is, and otherwise in float64.
+        """
+        X = check_rows(self, X, reset=False)
+        check_same_library(X, self.components_, "ThresholdEncoder.transform")
+        (filters,) = fitted_beside(X, self.components_)
+
+        def encode(block: Array) -> Array:
+            codes = soft_threshold(block @ filters.T, self.threshold_, self.split_sign)
+            return namespace(block).concat(codes, axis=1)
+
+        with open_rows(X, None) as rows:
+            return rows.stack(encode, self._n_features_out)
+
+    @property
+    def _n_features_out(self) -> int:
+        return int(self.components_.shape[0]) * (2 if self.split_sign else 1)
+
+    def _learned_filters(self) -> Array:
+        for name in ("components_", "cluster_centers_"):
+            filters: Array = getattr(self.learner_, name, None)
+            if (
+                getattr(filters, "ndim", 0) == 2
+                and filters.shape[1] == self.n_features_in_
+            ):
+                return filters
+        raise ValueError(
+            f"{type(self.learner_).__name__} has no components_ or cluster_centers_ as "
+            "wide as X. Give ThresholdEncoder the learner itself, and put other steps "
+            "before it in a pipeline."
+        )
+
+    def _auto_threshold(self, X: Array) -> float:
+        def scatter(block: Array) -> tuple[Array]:
+            return (squared_norm(as_float64(block) @ filters.T),)
+
+        filters = as_float64(self.components_)
+        with open_rows(X, None) as rows:
+            rows = rows.thinned(math.ceil(len(rows) / 10_000))
+            (total,) = rows.sum(scatter, filters.shape[0])
+        return _AUTO_THRESHOLD * math.sqrt(
+            float(total) / (len(rows) * filters.shape[0])
+        )

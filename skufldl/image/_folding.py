@@ -1,0 +1,69 @@
+"""Fold a fitted encoder's affine steps into one bank of filters."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from sklearn.decomposition import PCA
+from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import StandardScaler
+
+from skufldl._core.arrays import Array, as_float64, cast, namespace
+from skufldl._core.filter_bank import FilterBank
+from skufldl.autoencoders.sparse import SparseAutoencoder
+from skufldl.coding.threshold import ThresholdEncoder
+from skufldl.preprocessing import ZCA, ContrastNormalizer
+
+
+def flat_steps(encoder: Any) -> Iterator[Any]:
+    """Yield the estimators of a pipeline, however nested, or the one estimator."""
+    if isinstance(encoder, Pipeline):
+        for _, step in encoder.steps:
+            yield from flat_steps(step)
+    elif encoder not in (None, "passthrough"):
+        yield encoder
+
+
+def _through(step: Any, filters: Array) -> tuple[Array, Array] | None:
+    """Return `(W, m)` with ``step(x) @ filters = (x - m) @ W``, if there are any."""
+    # Exact types only: a subclass may transform in its own way.
+    if type(step) is ZCA:
+        return as_float64(step.whitening_) @ filters, step.mean_
+    if type(step) is PCA:
+        spreads = namespace(filters).sqrt(step.explained_variance_)
+        if step.whiten and not namespace(filters).all(
+            spreads > np.finfo(np.float32).eps
+        ):
+            return None  # PCA has a rule of its own for such axes.
+        filters = filters / spreads[:, None] if step.whiten else filters
+        return as_float64(step.components_).T @ filters, step.mean_
+    if type(step) is StandardScaler:
+        filters = filters / step.scale_[:, None] if step.with_std else filters
+        return filters, step.mean_ if step.with_mean else 0 * filters[:, 0]
+    return None
+
+
+def fold(encoder: Any, dtype: Any) -> FilterBank | None:
+    """Return the filter bank that equals the encoder, or None if there is none."""
+    *steps, last = flat_steps(encoder)
+    if type(last) not in (ThresholdEncoder, SparseAutoencoder):
+        return None
+    thresholded, filters = (
+        type(last) is ThresholdEncoder,
+        as_float64(last.components_).T,
+    )
+    bias = 0 * filters[0, :] if thresholded else as_float64(last.intercept_)
+    normalizer = (
+        steps.pop(0) if steps and type(steps[0]) is ContrastNormalizer else None
+    )
+    for step in reversed(steps):
+        if (affine := _through(step, filters)) is None:
+            return None
+        filters, mean = affine
+        bias = bias - as_float64(mean) @ filters
+    return FilterBank(
+        weights=cast(namespace(filters).concat([filters, bias[None, :]]), dtype),
+        epsilon=None if normalizer is None else normalizer.epsilon_,
+        threshold=last.threshold_ if thresholded else None,
+        split_sign=thresholded and bool(last.split_sign),
+    )

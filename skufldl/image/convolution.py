@@ -1,0 +1,280 @@
+"""Turn images into pooled, learned features."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import ClassNamePrefixFeaturesOutMixin
+from sklearn.pipeline import make_pipeline
+from sklearn.utils.validation import check_is_fitted
+from tqdm.auto import tqdm
+
+from skufldl._core.arrays import Array, cast, namespace, on_host
+from skufldl._core.blocks import Rows
+from skufldl._core.memory import allocate
+from skufldl._core.pooling import Pooling, Tile
+from skufldl._core.threads import start_workers
+from skufldl._core.windows import Windows
+from skufldl._learner import FloatTransformer
+from skufldl._validation import (
+    check_integer,
+    check_n_jobs,
+    check_number,
+    check_option,
+    check_pair,
+    check_same_library,
+    clone_nested,
+    unchanged_on_failure,
+)
+from skufldl.coding.sparse import SparseCoder
+from skufldl.coding.threshold import ThresholdEncoder
+from skufldl.image._folding import fold
+from skufldl.image._sets import ImageSet, read_images
+from skufldl.preprocessing import ZCA, ContrastNormalizer
+
+_DEFAULT_ATOMS = 400
+# The default encoder gets no more than one atom for this many patches.
+_PATCHES_PER_ATOM = 10
+
+
+class ConvolutionalFeatures(ClassNamePrefixFeaturesOutMixin, FloatTransformer):
+    """Learn an encoder from patches; encode every window of an image and pool.
+
+    It gives one row for each image, ready for a scaler and a linear classifier.
+
+    Parameters
+    ----------
+    encoder : transformer or pipeline, default=None
+        Maps flattened patches to codes. It is cloned. None takes `ContrastNormalizer`,
+        `ZCA`, and a `ThresholdEncoder` around a `SparseCoder`. The fast path takes an
+        optional `ContrastNormalizer`, any of `ZCA`, ``PCA`` and ``StandardScaler``, and
+        then a `ThresholdEncoder` or a `SparseAutoencoder`.
+    n_components : int, default=None
+        Number of atoms of the default encoder, each of which gives two codes. None
+        takes 400, or fewer if there are few patches.
+    patch_size : int or (int, int), default=5
+        Height and width of a window.
+    stride : int or (int, int), default=1
+        Pixels from one encoded window to the next.
+    n_patches : int, default=100_000
+        How many patches `fit` samples from all the images together.
+    pool_grid : int or (int, int), default=3
+        Rows and columns of cells to pool over.
+    pooling : {"mean", "max"}, default="mean"
+        How a cell's codes are combined.
+    power : float or "auto", default="auto"
+        Pooled values are raised to this power, keeping their signs. A square root
+        helps a linear classifier; "auto" takes it for the default encoder only.
+    image_shape : tuple, default=None
+        Needed only for rows of flattened images: (height, width) or (height, width,
+        channels), of which one may be -1.
+    n_jobs : int, default=None
+        Number of threads; None takes as many as BLAS may use. Results do not
+        depend on it.
+    verbose : int, default=0
+        If positive, show progress bars.
+    random_state : int, Generator or RandomState, default=None
+        Seeds the sample, and those parts of the encoder that have no seed.
+
+    Attributes
+    ----------
+    encoder_ : transformer
+        The fitted encoder.
+    power_ : float
+        The power used.
+    n_channels_ : int
+        The images' number of channels.
+    n_features_in_ : int
+        Number of columns seen in `fit`, if it was given flat rows.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if they had any.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_digits
+    >>> from skufldl import ConvolutionalFeatures
+    >>> images = load_digits().images
+    >>> features = ConvolutionalFeatures(n_components=20, pool_grid=2, random_state=0)
+    >>> features.fit_transform(images).shape
+    (1797, 160)
+    """
+
+    def __init__(
+        self,
+        encoder: Any = None,
+        *,
+        n_components: int | None = None,
+        patch_size: int | tuple[int, int] = 5,
+        stride: int | tuple[int, int] = 1,
+        n_patches: int = 100_000,
+        pool_grid: int | tuple[int, int] = 3,
+        pooling: str = "mean",
+        power: float | str = "auto",
+        image_shape: tuple[int, ...] | None = None,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+        random_state: Any = None,
+    ) -> None:
+        self.encoder = encoder
+        self.n_components = n_components
+        self.patch_size = patch_size
+        self.stride = stride
+        self.n_patches = n_patches
+        self.pool_grid = pool_grid
+        self.pooling = pooling
+        self.power = power
+        self.image_shape = image_shape
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Sample patches, and fit a clone of the encoder to them.
+
+        Parameters
+        ----------
+        X : images
+            An array (n, h, w) or (n, h, w, c), a list of images of any sizes, or flat
+            rows with `image_shape`. One image is ``[image]``.
+        y : Ignored
+            Present for compatibility with pipelines.
+
+        Returns
+        -------
+        self : object
+            The fitted transformer.
+        """
+        self._check_parameters()
+        pooling, rng = self._pooling(), np.random.default_rng(self.random_state)
+        with unchanged_on_failure(self):
+            images = read_images(X, self, self.image_shape)
+            self.n_channels_ = images.n_channels
+            self._check_images(images, pooling)
+            everywhere = Windows(pooling.windows.shape, (1, 1))
+            patches = everywhere.extract(
+                images.stacks, self.n_patches, rng, images.dtype
+            )
+            is_default = self.encoder is None
+            encoder = (
+                self._default_encoder(patches.shape[0]) if is_default else self.encoder
+            )
+            encoder = clone_nested(
+                encoder, rng, n_jobs=self.n_jobs, verbose=self.verbose
+            )
+            self.encoder_ = encoder.fit(patches)
+            self._example_code = self._encode(patches[:1, :])
+            auto_power = 0.5 if is_default else 1.0
+            self.power_ = auto_power if self.power == "auto" else float(self.power)
+        return self
+
+    def transform(self, X: Any) -> Array:
+        """Encode every window, and pool.
+
+        Parameters
+        ----------
+        X : images
+            As for `fit`, of any sizes but with as many channels.
+
+        Returns
+        -------
+        features : array of shape (n_images, n_cells * n_codes)
+            Cell by cell, row by row; float32 for float32 and 8- or 16-bit images.
+        """
+        check_is_fitted(self)
+        images, pooling = (
+            read_images(X, self, self.image_shape, reset=False),
+            self._pooling(),
+        )
+        self._check_images(images, pooling)
+        first = images.stacks[0]
+        check_same_library(first, self._example_code, "ConvolutionalFeatures.transform")
+        shape = len(images), *pooling.grid, self._example_code.shape[1]
+        remedy = "pass fewer images at a time, or lower n_components or pool_grid"
+        features = allocate(first, shape, images.dtype, remedy)
+        with (
+            start_workers(self.n_jobs if on_host(first) else 1) as workers,
+            tqdm(total=len(images), unit="image", disable=not self.verbose) as bar,
+        ):
+            pool_tile = self._tile_pooler(pooling, images)
+            pooling.fill(
+                features,
+                images.stacks,
+                pool_tile,
+                workers,
+                lambda n: bar.update(n - bar.n),
+            )
+            features = namespace(first).reshape(features, (len(images), -1))
+            if self.power_ != 1:
+                Rows(features, workers).fill(
+                    features, partial(_signed_power, power=self.power_), max_rows=16
+                )
+        return features
+
+    @property
+    def _n_features_out(self) -> int:
+        return int(self._example_code.shape[1]) * math.prod(self._pooling().grid)
+
+    def _check_parameters(self) -> None:
+        check_integer("n_components", self.n_components, None)
+        check_integer("n_patches", self.n_patches, None)
+        check_option("pooling", self.pooling, "mean", "max")
+        check_number("power", self.power, "auto", zero=False)
+        check_n_jobs(self.n_jobs)
+        check_integer("verbose", self.verbose, True, False, minimum=0)
+        if self.encoder is None:
+            return
+        if not hasattr(self.encoder, "transform"):
+            raise ValueError(f"encoder={self.encoder!r} has no transform method.")
+        if self.n_components is not None:
+            raise ValueError(
+                f"n_components={self.n_components} sizes only the default encoder; "
+                "leave it as None, and set the size inside your encoder."
+            )
+
+    def _pooling(self) -> Pooling:
+        shape, stride, grid = (
+            check_pair(name, getattr(self, name), square=True)
+            for name in ("patch_size", "stride", "pool_grid")
+        )
+        return Pooling(Windows(shape, stride), grid, self.pooling == "max")
+
+    def _check_images(self, images: ImageSet, pooling: Pooling) -> None:
+        images.check(pooling.windows.shape, self.n_channels_)
+        for index, stack in enumerate(images.stacks):
+            down, across = pooling.windows.grid(*stack.shape[1:3])
+            if down < pooling.grid[0] or across < pooling.grid[1]:
+                raise ValueError(
+                    f"Image {index} is {stack.shape[1]} x {stack.shape[2]} and holds "
+                    f"{down} x {across} windows, too few for a pooling grid of "
+                    f"{pooling.grid[0]} x {pooling.grid[1]}; lower pool_grid, "
+                    "patch_size or stride."
+                )
+
+    def _default_encoder(self, n_patches: int) -> Any:
+        n_atoms = max(1, min(_DEFAULT_ATOMS, n_patches // _PATCHES_PER_ATOM))
+        learner = SparseCoder(self.n_components or n_atoms)
+        return make_pipeline(ContrastNormalizer(), ZCA(), ThresholdEncoder(learner))
+
+    def _encode(self, patches: Array) -> Array:
+        codes = self.encoder_.transform(patches)
+        if not on_host(patches):
+            return codes
+        return codes.toarray() if sparse.issparse(codes) else np.asarray(codes)
+
+    def _tile_pooler(
+        self, pooling: Pooling, images: ImageSet
+    ) -> Callable[[Tile], Array]:
+        dtype = images.dtype
+        if bank := fold(self.encoder_, dtype):
+            return partial(bank.pool, pooling)
+        return lambda tile: pooling.reduce(
+            cast(self._encode(pooling.windows.all_of(tile.pixels, dtype)), dtype), tile
+        )
+
+
+def _signed_power(values: Array, power: float) -> Array:
+    xp = namespace(values)
+    return xp.copysign(xp.abs(values) ** power, values)

@@ -1,0 +1,42 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+from threadpoolctl import threadpool_info, threadpool_limits
+
+from skufldl._core.threads import start_workers
+
+
+def blas_threads(*_):
+    return {
+        lib["num_threads"] for lib in threadpool_info() if lib["user_api"] == "blas"
+    }
+
+
+def test_overlapping_calls_hold_the_limit_and_restore_it():
+    before, first_in, second_in, first_out = (
+        blas_threads(),
+        *(threading.Event() for _ in range(3)),
+    )
+
+    def outlast_the_first():
+        first_in.wait()
+        with start_workers(2) as workers:
+            second_in.set()
+            first_out.wait()
+            return list(workers.map(blas_threads, range(2)))
+
+    with ThreadPoolExecutor(1) as pool:
+        second = pool.submit(outlast_the_first)
+        with start_workers(None):
+            first_in.set()
+            second_in.wait()
+        first_out.set()
+        assert second.result() == [{1}, {1}]
+        assert blas_threads() == before
+
+
+def test_default_takes_as_many_threads_as_blas_may_use():
+    with threadpool_limits(1), start_workers(None) as workers:
+        assert set(workers.map(lambda _: threading.get_ident(), range(8))) == {
+            threading.get_ident()
+        }
