@@ -9,6 +9,9 @@ from scipy import sparse
 # An array of any library that follows the Array API, which has no type of its own.
 Array: TypeAlias = Any
 
+# Beyond this the sigmoid is 0 to double precision, and products of it would underflow.
+_SATURATION = 37.0
+
 
 def on_host(array: Array) -> bool:
     """Tell whether compiled kernels and SciPy can read the array."""
@@ -84,6 +87,18 @@ def at_most(array: Array, ceiling: float) -> Array:
     if array_api_compat.is_torch_array(array):
         return array.clamp(max=ceiling)
     return namespace(array).minimum(array, ceiling)
+
+
+def sigmoid_in_place(array: Array) -> Array:
+    """Return the logistic function of an array that may be overwritten."""
+    if array_api_compat.is_torch_array(array):
+        return array.sigmoid_()
+    if not on_host(array):
+        return 1 / (1 + namespace(array).exp(at_most(-array, _SATURATION)))
+    np.minimum(np.negative(array, out=array), _SATURATION, out=array)
+    np.exp(array, out=array)  # Several times faster than SciPy's expit.
+    array += 1
+    return np.reciprocal(array, out=array)
 
 
 def row_dots(left: Array, right: Array) -> Array:

@@ -11,6 +11,7 @@ from skufldl._core.arrays import (
     cast,
     like,
     namespace,
+    sigmoid_in_place,
     squared_norm,
 )
 from skufldl._core.blocks import Rows
@@ -47,14 +48,10 @@ class Weights(NamedTuple):
 
 
 def sigmoid_layer(inputs: Array, weights: Array, bias: Array) -> Array:
-    """Return ``sigmoid(inputs @ weights + bias)``, through the faster tanh."""
+    """Return ``sigmoid(inputs @ weights + bias)``."""
     out = inputs @ weights
     out += bias
-    out *= 0.5
-    out = namespace(out).tanh(out)
-    out += 1.0
-    out *= 0.5
-    return out
+    return sigmoid_in_place(out)
 
 
 def sigmoid_slope(activations: Array) -> Array:

@@ -40,7 +40,7 @@ _RECIPE_STEPS = 200
 _IDLE_ROWS_PER_ATOM = 8
 # Twins are looked for early, while a redrawn atom still has time to settle.
 _TWIN_CHECKS = (6, 12, 18, 26, 36, 52, 72)
-_TWIN_COSINE, _CROWDED_COSINE = 0.9, 0.6
+_TWIN_COSINE, _CROWDED_COSINE = 0.96, 0.6
 # The average weighs update t as t to this power, so it covers the last fifth or so.
 _AVERAGING = 8
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from skufldl._core.arrays import Array, at_least, namespace, on_host
+from skufldl._core.arrays import Array, at_least, namespace, on_host, sigmoid_in_place
 from skufldl._core.backprop import sigmoid_layer
 from skufldl._core.compiled import kernel
 from skufldl._core.moments import normalize_contrast
@@ -134,18 +134,14 @@ class FilterBank:
             -1.0 if self.epsilon is None else self.epsilon,
             patches,
         )
-        weights = self.weights / 2 if self.threshold is None else self.weights
-        responses = (patches.reshape(-1, width) @ weights).reshape(
+        responses = (patches.reshape(-1, width) @ self.weights).reshape(
             *patches.shape[:3], k
         )
-        if self.threshold is None:  # The sigmoid is half of tanh's excess over -1.
-            np.tanh(responses, out=responses)
+        if self.threshold is None:
+            sigmoid_in_place(responses)
         pooled = np.zeros(
             (n, len(rows) - 1, len(columns) - 1, 1 + self.split_sign, k), dtype
         )
-        level = -1.0 if self.threshold is None else self.threshold
-        _threshold_and_pool(
-            responses, np.array(rows), np.array(columns), level, pooling.is_max, pooled
-        )
-        pooled = pooled.reshape(*pooled.shape[:3], -1)
-        return pooled / 2 if self.threshold is None else pooled
+        edges, level = (np.array(rows), np.array(columns)), self.threshold or 0.0
+        _threshold_and_pool(responses, *edges, level, pooling.is_max, pooled)
+        return pooled.reshape(*pooled.shape[:3], -1)

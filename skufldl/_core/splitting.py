@@ -73,15 +73,16 @@ class SplittingSolver:
         xp, (k, d) = namespace(dictionary), dictionary.shape
         self._tol = tol
         self.missed_gaps: list[float] = []  # The worst of each block that missed `tol`.
-        self._norm = math.sqrt(float(xp.sum(dictionary * dictionary)) / k) or 1.0
+        norm = math.sqrt(float(xp.sum(dictionary * dictionary)) / k) or 1.0
+        # With alpha and the atoms at 1, single precision copes with data of any scale.
+        self._row_unit, self._code_unit = penalty.alpha / norm, penalty.alpha / norm**2
         self._penalty = replace(
-            penalty,
+            penalty.in_units_of(self._code_unit),
             groups=penalty.groups.beside(dictionary),
-            alpha=penalty.alpha / self._norm,
-            epsilon=penalty.epsilon * self._norm**2,
+            alpha=1.0,
         )
         self._share = 1 / xp.sum(self._penalty.groups.present, axis=1, keepdims=True)
-        atoms = dictionary / self._norm
+        atoms = dictionary / norm
         span = xp.linalg.qr(atoms.T)[0] if d > k else None
         atoms = atoms if span is None else atoms @ span
         eigenvalues, basis = xp.linalg.eigh(atoms.T @ (self._share * atoms))
@@ -124,17 +125,16 @@ class SplittingSolver:
 
     def _start(self, X: Array) -> _Batch:
         xp, penalty = namespace(X), self._penalty
+        X = X / self._row_unit
         targets = self._basis.T @ X.T
         # The mean square of a row's correlations, were all groups of full size.
         energy = xp.sum(self._eigenvalues * targets * targets, axis=0)
         energy *= penalty.groups.size / self._atoms.shape[0]
-        unit = at_least(
-            xp.sqrt(energy + penalty.epsilon), _SMALLEST_UNIT * penalty.alpha
-        )
+        unit = at_least(xp.sqrt(energy + penalty.epsilon), _SMALLEST_UNIT)
         unreachable = at_least(row_dots(X, X) - xp.sum(targets * targets, axis=0), 0.0)
         return _Batch(
             unit=unit,
-            ridge=penalty.alpha / RADIUS / unit,
+            ridge=1 / (RADIUS * unit),
             targets=targets / unit,
             unreachable=unreachable / unit / unit,
             copies=Copies.at_zero(penalty, math.sqrt(penalty.epsilon) / unit),
@@ -159,7 +159,7 @@ class SplittingSolver:
             if certify
             else None
         )
-        return (codes * (batch.unit / self._norm)).T, gaps
+        return (codes * (batch.unit * self._code_unit)).T, gaps
 
     def _gaps(self, batch: _Batch, codes: Array, dual: Array, moves: Array) -> Array:
         """Return each sample's duality gap, relative to its objective.

@@ -222,18 +222,8 @@ class Coder(Learner):
         xp, penalty = namespace(rows.data), self._penalty(self._n_features_out)
         (atoms,) = fitted_beside(rows.data, self.components_)
         dtype = xp.float64 if self.transform_tol < _FLOAT32_GAP else atoms.dtype
-        # In units of alpha, single precision neither overflows nor underflows.
-        unit = penalty.alpha or 1.0
-        solver = make_solver(
-            cast(atoms, dtype), penalty.in_units_of(unit), self.transform_tol
-        )
-
-        def encode(block: Array) -> Array:
-            codes = solver.solve(cast(block, dtype) / unit)
-            codes *= unit
-            return cast(codes, block.dtype)
-
-        yield encode
+        solver = make_solver(cast(atoms, dtype), penalty, self.transform_tol)
+        yield lambda block: cast(solver.solve(cast(block, dtype)), block.dtype)
         if solver.missed_gaps:
             self._warn(
                 f"left a duality gap of {max(solver.missed_gaps):.1e}, above "
