@@ -3,6 +3,7 @@
 from skufldl import datasets, image, metrics, objectives, plotting
 from skufldl._core.progress import Objective
 from skufldl.autoencoders.sparse import SparseAutoencoder
+from skufldl.autoencoders.stacked import StackedAutoencoderClassifier
 from skufldl.coding.sparse import SparseCoder
 from skufldl.coding.threshold import ThresholdEncoder
 from skufldl.coding.topographic import TopographicSparseCoder
@@ -21,6 +22,7 @@ __all__ = [
     "PatchScaler",
     "SparseAutoencoder",
     "SparseCoder",
+    "StackedAutoencoderClassifier",
     "ThresholdEncoder",
     "TopographicSparseCoder",
     "datasets",

@@ -1,31 +1,24 @@
 """What the estimators that learn filters have in common."""
 
-import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import (
-    BaseEstimator,
     ClassNamePrefixFeaturesOutMixin,
-    TransformerMixin,
 )
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
-from tqdm.auto import tqdm
 
+from skufldl._base import FloatTransformer, IterativeMixin
 from skufldl._core.arrays import Array
 from skufldl._core.blocks import Rows, open_rows
 from skufldl._core.moments import measure_moments
 from skufldl._core.progress import Objective, Report
 from skufldl._validation import (
     check_floats,
-    check_integer,
-    check_n_jobs,
-    check_number,
     check_option,
     check_rows,
     check_same_library,
@@ -34,23 +27,10 @@ from skufldl._validation import (
 )
 
 
-class FloatTransformer(TransformerMixin, BaseEstimator):
-    """A transformer that keeps float32 as float32, and gives float64 otherwise."""
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
-        return tags
-
-
-class Learner(ClassNamePrefixFeaturesOutMixin, FloatTransformer, ABC):
+class Learner(ClassNamePrefixFeaturesOutMixin, IterativeMixin, FloatTransformer, ABC):
     """Base of the autoencoders and the coders."""
 
-    max_iter: int
-    tol: float
     warm_start: bool
-    n_jobs: int | None
-    verbose: int
     random_state: Any
     components_: Array
 
@@ -71,22 +51,13 @@ class Learner(ClassNamePrefixFeaturesOutMixin, FloatTransformer, ABC):
         """
         self._check_parameters()
         resume = self.warm_start and hasattr(self, "components_")
-        history: list[Objective] = []
         with unchanged_on_failure(self):
             X = check_rows(self, X, reset=not resume)
             if resume:
                 self._check_library(X, "fit")
             rng = np.random.default_rng(self.random_state)
-            with open_rows(X, self.n_jobs) as rows, self._reporting(history) as report:
-                converged = self._fit(rows, resume, rng, report)
-            self.n_iter_ = len(history)
-            terms = np.reshape(history, (-1, len(Objective._fields))).T.copy()
-            self.history_ = dict(zip(Objective._fields, terms, strict=True))
-            if not converged and self.max_iter and self.tol:
-                self._warn(
-                    f"did not converge in max_iter={self.max_iter} iterations; raise "
-                    "max_iter or tol, or set tol=0 to run a fixed number."
-                )
+            with open_rows(X, self.n_jobs) as rows:
+                self._train(partial(self._fit, rows, resume, rng))
         return self
 
     def transform(self, X: Any) -> Array:
@@ -172,11 +143,8 @@ class Learner(ClassNamePrefixFeaturesOutMixin, FloatTransformer, ABC):
         return int(self.components_.shape[0])
 
     def _check_parameters(self) -> None:
-        check_integer("max_iter", self.max_iter, minimum=0)
-        check_number("tol", self.tol)
+        self._check_iteration_parameters()
         check_option("warm_start", self.warm_start, True, False)
-        check_n_jobs(self.n_jobs)
-        check_integer("verbose", self.verbose, True, False, minimum=0)
 
     def _check_resumable(self, n_components: int) -> None:
         if n_components != self._n_features_out:
@@ -192,31 +160,6 @@ class Learner(ClassNamePrefixFeaturesOutMixin, FloatTransformer, ABC):
         X = check_rows(self, X, reset=False)
         self._check_library(X, method)
         return open_rows(X, self.n_jobs)
-
-    def _warn(self, message: str) -> None:
-        name = type(self).__name__
-        warnings.warn(f"{name} {message}", ConvergenceWarning, stacklevel=3)
-
-    @contextmanager
-    def _reporting(self, history: list[Objective]) -> Iterator[Report]:
-        """Provide the function that records, and perhaps shows, each step."""
-        if not self.verbose:
-            yield history.append
-            return
-        terms = "{:.4g} = error {:.3g} + sparsity {:.3g} + decay {:.3g}"
-        # Training mostly stops well before max_iter, so an ETA would mislead.
-        layout = "{desc} |{bar:10}| {n}/{total} {elapsed}{postfix}"
-        with tqdm(
-            total=self.max_iter, desc=type(self).__name__, bar_format=layout
-        ) as bar:
-
-            def report(objective: Objective) -> None:
-                history.append(objective)
-                bar.set_postfix_str(terms.format(*objective), refresh=False)
-                bar.update()
-
-            yield report
-            bar.total = bar.n
 
     @abstractmethod
     def _fit(

@@ -1,5 +1,6 @@
-"""Reach into what users hand to metrics and plots: a model, a pipeline or atoms."""
+"""Reach into what users hand us: a model, a pipeline or atoms."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,15 @@ from sklearn.utils.validation import check_is_fitted
 
 from skufldl._core.arrays import to_numpy
 from skufldl._validation import check_floats
+
+
+def flat_steps(encoder: Any) -> Iterator[Any]:
+    """Yield the estimators of a pipeline, however nested, or the one estimator."""
+    if isinstance(encoder, Pipeline):
+        for _, step in encoder.steps:
+            yield from flat_steps(step)
+    elif encoder not in (None, "passthrough"):
+        yield encoder
 
 
 def last_step(model: Any, X: Any = None) -> tuple[Any, Any]:

@@ -10,6 +10,7 @@ from sklearn.base import OneToOneFeatureMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from skufldl._base import FloatTransformer
 from skufldl._core.arrays import (
     Array,
     as_float64,
@@ -21,7 +22,6 @@ from skufldl._core.arrays import (
 )
 from skufldl._core.blocks import Rows, open_rows
 from skufldl._core.moments import measure_moments, normalize_contrast, remove_row_means
-from skufldl._learner import FloatTransformer
 from skufldl._validation import (
     check_floats,
     check_number,

@@ -1,12 +1,12 @@
 """Minimise the sparse autoencoder's objective."""
 
 import math
+from functools import partial
 
 import numpy as np
 
 from skufldl._core.arrays import (
     Array,
-    as_float64,
     at_least,
     beside,
     like,
@@ -14,19 +14,18 @@ from skufldl._core.arrays import (
     take_rows,
     zeros,
 )
-from skufldl._core.backprop import AutoencoderProblem, Evaluation, Weights
+from skufldl._core.backprop import AutoencoderProblem, Weights
 from skufldl._core.blocks import Rows
-from skufldl._core.lbfgs import LBFGS
-from skufldl._core.preconditioning import Preconditioner
+from skufldl._core.lbfgs import minimize
+from skufldl._core.preconditioning import (
+    SAMPLE_ROWS,
+    PrincipalAxes,
+    autoencoder_inverse,
+)
 from skufldl._core.progress import Report, has_settled
 
-# Enough rows to estimate curvature, and to take the first steps on.
-_SAMPLE_ROWS = 1024
 # Steps on each subset, before the number of rows doubles.
 _STEPS_PER_SUBSET = 6
-_STEPS_PER_PRECONDITIONER = 4
-# Fewer steps than this say little about how much is left to gain.
-_MIN_STEPS = 10
 # The spread of a unit's first inputs: well into the sigmoid's curve.
 _INITIAL_SPREAD = 1.5
 
@@ -40,14 +39,14 @@ def _logit(values: Array) -> Array:
 def _initial_weights(
     problem: AutoencoderProblem,
     n_components: int,
-    preconditioner: Preconditioner,
+    axes: PrincipalAxes,
     rng: np.random.Generator,
 ) -> Weights:
     """Tune each unit to one row, with its mean activation near the target."""
-    sample, t = preconditioner.sample, problem.sparsity_target
+    sample, t = axes.sample, problem.sparsity_target
     xp, (n, d) = namespace(sample), sample.shape
     chosen = beside(sample, np.resize(rng.permutation(n), n_components))
-    encoder = preconditioner.flatten_spectrum(take_rows(sample, chosen))
+    encoder = axes.flatten_spectrum(take_rows(sample, chosen))
     # A little noise tells apart the units that drew equal rows.
     encoder += like(sample, 0.1 * rng.standard_normal((n_components, d)))
     spread = at_least(xp.std(sample @ encoder.T, axis=0), 1e-3)
@@ -63,13 +62,6 @@ def _initial_weights(
     )
 
 
-def _strides(n_rows: int, max_iter: int) -> list[int]:
-    """Return how thinly each step reads the rows; at least half read them all."""
-    n_subsets = int(math.log2(max(n_rows / _SAMPLE_ROWS, 1)))
-    n_subsets = min(n_subsets, max_iter // (2 * _STEPS_PER_SUBSET))
-    return [2**i for i in range(n_subsets, 0, -1) for _ in range(_STEPS_PER_SUBSET)]
-
-
 def train_autoencoder(
     problem: AutoencoderProblem,
     rows: Rows,
@@ -81,40 +73,28 @@ def train_autoencoder(
 ) -> tuple[Weights, bool]:
     """Train from given weights, or with that many new units.
 
-    Returns the weights, and whether they converged. Work is in the precision of
-    `rows`, and moves to double precision if rounding halts it before `tol` is met.
+    Returns the weights, and whether they converged.
     """
-    xp, d = namespace(rows.data), rows.first().shape[1]
-    preconditioner = Preconditioner(rows.sample(_SAMPLE_ROWS, rng).gather(), rng)
-    strides = []
+    axes = PrincipalAxes(rows.sample(SAMPLE_ROWS, rng).gather(), rng)
+    d, is_new = axes.sample.shape[1], not isinstance(start, Weights)
     if not isinstance(start, Weights):
-        start = _initial_weights(problem, start, preconditioner, rng)
-        strides = _strides(len(rows), max_iter)
-    point = like(preconditioner.sample, start.flatten())
+        start = _initial_weights(problem, start, axes, rng)
+    point, converged = minimize(
+        lambda point, stride: problem.evaluate(
+            Weights.unflatten(point, d), rows.thinned(stride)
+        ),
+        partial(autoencoder_inverse, problem, axes, rng),
+        like(axes.sample, start.flatten()),
+        _strides(len(rows), max_iter) if is_new else [],
+        max_iter,
+        partial(has_settled, baseline=d / 2, tol=tol),
+        report,
+    )
+    return Weights.unflatten(point, d), converged
 
-    def evaluate(point: Array) -> Evaluation:
-        return problem.evaluate(Weights.unflatten(point, d), rows.thinned(stride))
 
-    optimiser, stride, totals, n_steps = LBFGS(), 0, [], 0
-    while n_steps < max_iter:
-        wanted = strides[n_steps] if n_steps < len(strides) else 1
-        if fresh := stride != wanted:
-            stride = wanted
-            here = evaluate(point)
-        if fresh or n_steps % _STEPS_PER_PRECONDITIONER == 0:
-            precondition = preconditioner.at(problem, Weights.unflatten(point, d), here)
-        found = optimiser.step(evaluate, precondition, point, here)
-        if found is None and point.dtype != xp.float64:
-            point, stride = as_float64(point), 0
-            continue
-        point, here = found or (point, here)
-        n_steps += 1
-        report(here.objective)
-        if stride == 1:
-            totals.append(here.objective.total)
-            if found is None or (
-                len(totals) >= _MIN_STEPS
-                and has_settled(totals[len(totals) // 2], totals[-1], d / 2, tol)
-            ):
-                return Weights.unflatten(point, d), True
-    return Weights.unflatten(point, d), False
+def _strides(n_rows: int, max_iter: int) -> list[int]:
+    """Return how thinly the first steps read the rows; at least half read them all."""
+    n_subsets = int(math.log2(max(n_rows / SAMPLE_ROWS, 1)))
+    n_subsets = min(n_subsets, max_iter // (2 * _STEPS_PER_SUBSET))
+    return [2**i for i in range(n_subsets, 0, -1) for _ in range(_STEPS_PER_SUBSET)]

@@ -40,6 +40,12 @@ def _unchanged(block: Array) -> Array:
     return block
 
 
+def _add_up(results: Iterator[tuple[Any, ...]]) -> tuple[Any, ...]:
+    return reduce(
+        lambda totals, parts: tuple(map(operator.iadd, totals, parts)), results
+    )
+
+
 @dataclass(frozen=True)
 class Rows:
     """The rows of an array, each block passing through `prepare` when it is read."""
@@ -91,10 +97,7 @@ class Rows:
         max_rows: int | None = None,
     ) -> tuple[Any, ...]:
         """Add up the tuples of new arrays that the function returns."""
-        return reduce(
-            lambda totals, parts: tuple(map(operator.iadd, totals, parts)),
-            self.map(function, width, max_rows),
-        )
+        return _add_up(self.map(function, width, max_rows))
 
     def stack(
         self,
@@ -146,6 +149,20 @@ class Rows:
             return self
         chosen = beside(self.data, np.sort(rng.choice(len(self), size, replace=False)))
         return replace(self, data=take_rows(self.data, chosen))
+
+    def sum_with(
+        self,
+        labels: Array,
+        function: Callable[[Array, Array], tuple[Any, ...]],
+        width: int,
+    ) -> tuple[Any, ...]:
+        """Do as `sum` does, for a function that also takes the block's labels."""
+        return _add_up(
+            self.workers.map(
+                lambda span: function(self._read(span), labels[span]),
+                self._slices(width, None),
+            )
+        )
 
     def thinned(self, stride: int) -> "Rows":
         """Return every `stride`-th row, without a copy."""

@@ -47,17 +47,14 @@ def _cut_windows(
         return
     windows = out.reshape(-1, d + 1)
     for row in range(len(windows)):
-        origin, total, squares = (
-            windows[row, 0],
-            windows.dtype.type(0),
-            windows.dtype.type(0),
-        )
+        origin, total = windows[row, 0], windows.dtype.type(0)
+        squares = 0.0  # In double precision, which no float32 pixel overflows.
         for j in range(d):
             total += windows[row, j] - origin
         mean = windows.dtype.type(total / d)
         for j in range(d):
             windows[row, j] = (windows[row, j] - origin) - mean
-            squares += windows[row, j] * windows[row, j]
+            squares += np.float64(windows[row, j]) ** 2
         variance = squares / d + epsilon
         gain = windows.dtype.type(1 / np.sqrt(variance) if variance > 0 else 0)
         for j in range(d):

@@ -4,11 +4,11 @@ SciPy's cannot take a preconditioner without a restart, nor an array on a GPU.
 """
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Protocol, TypeVar
 
-from skufldl._core.arrays import Array
-from skufldl._core.progress import Objective
+from skufldl._core.arrays import Array, as_float64, namespace
+from skufldl._core.progress import Objective, Report
 
 # More pairs than this did not save steps on a preconditioned problem.
 _MEMORY = 8
@@ -16,6 +16,9 @@ _MEMORY = 8
 _FIRST_STEP = 0.3
 _SUFFICIENT_DECREASE = 1e-4
 _MAX_BACKTRACKS = 20
+_STEPS_PER_PRECONDITIONER = 4
+# Fewer steps than this say little about how much is left to gain.
+_MIN_STEPS = 10
 
 
 class _Measured(Protocol):
@@ -28,7 +31,7 @@ class _Measured(Protocol):
 Measured = TypeVar("Measured", bound=_Measured)
 
 
-class LBFGS:
+class _Memory:
     """The memory of recent steps, and how the gradient changed along each."""
 
     def __init__(self) -> None:
@@ -77,3 +80,48 @@ class LBFGS:
         for move, turn, curvature in self._pairs:
             step += (shares.pop() - turn @ step / curvature) * move
         return step
+
+
+def minimize(
+    evaluate: Callable[[Array, int], Measured],
+    make_preconditioner: Callable[[Array, Measured], Callable[[Array], Array]],
+    point: Array,
+    first_strides: Sequence[int],
+    max_iter: int,
+    has_settled: Callable[[float, float], bool],
+    report: Report,
+) -> tuple[Array, bool]:
+    """Return the best point found, and whether it converged.
+
+    ``evaluate(point, stride)`` reads every `stride`-th row: all of them, once
+    `first_strides` is used up. Work is in the precision of `point`, and moves to
+    double precision if rounding halts it.
+    """
+
+    def evaluate_here(point: Array) -> Measured:
+        return evaluate(point, stride)
+
+    memory, stride, n_steps = _Memory(), 0, 0
+    totals: list[float] = []
+    while n_steps < max_iter:
+        wanted = first_strides[n_steps] if n_steps < len(first_strides) else 1
+        if fresh := stride != wanted:
+            stride = wanted
+            here = evaluate_here(point)
+        if fresh or n_steps % _STEPS_PER_PRECONDITIONER == 0:
+            precondition = make_preconditioner(point, here)
+        found = memory.step(evaluate_here, precondition, point, here)
+        if found is None and point.dtype != namespace(point).float64:
+            point, stride = as_float64(point), 0
+            continue
+        point, here = found or (point, here)
+        n_steps += 1
+        report(here.objective)
+        if stride == 1:
+            totals.append(here.objective.total)
+            halfway = totals[len(totals) // 2]
+            if found is None or (
+                len(totals) >= _MIN_STEPS and has_settled(halfway, totals[-1])
+            ):
+                return point, True
+    return point, False

@@ -1,8 +1,8 @@
-"""An estimate of the autoencoder's inverse Hessian, from a sample of rows.
+"""Estimates of a network's inverse Hessian, from a sample of rows.
 
-Each layer's curvature is taken as a scale for every weight, around one matrix of
-correlations between hidden units. The encoder's weights are first turned onto the
-data's principal axes, and each bias is separated from the weights it trades with.
+A layer's curvature is taken as a scale for every weight, around one matrix of
+correlations between its units. Weights are first turned onto the principal axes of
+the layer's input, and each bias is separated from the weights that it trades with.
 """
 
 from collections.abc import Callable
@@ -19,10 +19,12 @@ from skufldl._core.backprop import (
     sigmoid_slope,
 )
 
+# Enough rows to estimate curvature from.
+SAMPLE_ROWS = 1024
 # Wider data keeps only this many leading axes, and one scale for all the others.
 _MAX_FULL_AXES, _LEADING_AXES = 1024, 512
 # How far the sample's correlations between units are trusted.
-_ENCODER_COUPLING, _DECODER_COUPLING = 0.7, 0.9
+_COUPLING = 0.7
 # A weight that the sample says nothing about gets this share of the mean curvature.
 _CURVATURE_FLOOR = 1e-4
 
@@ -33,103 +35,129 @@ def _inverse_root(curvature: Array, decay: float) -> Array:
     return (curvature + (decay + floor)) ** -0.5
 
 
-def _inverse_correlation(products: Array, trust: float) -> Array:
+def _inverse_correlation(products: Array) -> Array:
     xp = namespace(products)
     scale = at_least(xp.linalg.diagonal(products), MIN_ACTIVITY) ** -0.5
     correlation = products * scale * scale[:, None]
     eye = identity(products, products.shape[0])
-    return xp.linalg.inv(trust * correlation * (1 - eye) + eye)
+    return xp.linalg.inv(_COUPLING * correlation * (1 - eye) + eye)
 
 
-class Preconditioner:
-    """A sample of standardised rows, and its principal axes."""
+class PrincipalAxes:
+    """A centred sample of a layer's input, and its principal axes."""
 
     def __init__(self, sample: Array, rng: np.random.Generator) -> None:
         xp, (n, d) = namespace(sample), sample.shape
         self.sample = sample
         if d <= _MAX_FULL_AXES:
-            axes = xp.linalg.eigh(sample.T @ sample)[1]
+            self._axes = xp.linalg.eigh(sample.T @ sample)[1]
         else:
             probes = like(sample, rng.standard_normal((n, min(n, _LEADING_AXES))))
             span = xp.linalg.qr(sample.T @ probes)[0]
             inside = sample @ span
-            axes = span @ xp.linalg.eigh(inside.T @ inside)[1]
-        self._axes = axes
-        self._squares = (sample @ axes) ** 2
-        self._n_other_axes = d - axes.shape[1]
-        if self._n_other_axes:
-            others = xp.sum(sample**2, axis=1) - xp.sum(self._squares, axis=1)
-            others = at_least(others, 0.0)[:, None] / self._n_other_axes
-            self._squares = xp.concat([self._squares, others], axis=1)
+            self._axes = span @ xp.linalg.eigh(inside.T @ inside)[1]
+        self.squares = (sample @ self._axes) ** 2
+        self._n_others = d - self._axes.shape[1]
+        if self._n_others:
+            others = xp.sum(sample**2, axis=1) - xp.sum(self.squares, axis=1)
+            others = at_least(others, 0.0)[:, None] / self._n_others
+            self.squares = xp.concat([self.squares, others], axis=1)
 
-    def _to_axes(self, matrix: Array, scale: Array) -> Array:
-        """Scale along each principal axis; a last scale serves all the others."""
+    def enter(self, matrix: Array, scale: Array) -> Array:
+        """Scale rows along each axis; a last scale serves all the axes left out."""
         axes = cast(self._axes, matrix.dtype)
-        if not self._n_other_axes:
+        if not self._n_others:
             return (matrix @ axes) * scale
         rest = scale[:, -1:]
         return rest * matrix + ((matrix @ axes) * (scale[:, :-1] - rest)) @ axes.T
 
-    def _from_axes(self, matrix: Array, scale: Array) -> Array:
-        """Apply the transpose of `_to_axes`."""
-        if self._n_other_axes:
-            return self._to_axes(matrix, scale)
+    def leave(self, matrix: Array, scale: Array) -> Array:
+        """Apply the transpose of `enter`."""
+        if self._n_others:
+            return self.enter(matrix, scale)
         return (matrix * scale) @ cast(self._axes, matrix.dtype).T
 
     def flatten_spectrum(self, rows: Array) -> Array:
-        """Whiten rows halfway: damp the axes whose variance is above the mean."""
-        variances = namespace(rows).mean(self._squares, axis=0, keepdims=True)
+        """Whiten standardised rows halfway: damp the axes of large variance."""
+        variances = namespace(rows).mean(self.squares, axis=0, keepdims=True)
         scale = (variances + 1.0) ** -0.25
-        return self._from_axes(self._to_axes(rows, scale), scale)
+        return self.leave(self.enter(rows, scale), scale)
 
-    def at(
-        self, problem: AutoencoderProblem, weights: Weights, here: Evaluation
-    ) -> Callable[[Array], Array]:
-        """Return the function that applies the estimate at these weights."""
-        xp, dtype = namespace(self.sample), weights.encoder.dtype
-        X, (n, d) = cast(self.sample, dtype), self.sample.shape
-        hidden = sigmoid_layer(X, weights.encoder.T, weights.encoder_bias)
-        slope, spread = sigmoid_slope(hidden), hidden - here.activity
-        output_slope = problem.decode(weights, hidden)[1]
-        gains = xp.ones_like(X[:, :]) if output_slope is None else output_slope**2
-        gain = xp.mean(gains, axis=0)
 
-        # Gauss-Newton's curvature for each row and unit, and the sparsity term's.
-        bend = slope**2 * (gains @ (weights.decoder**2).T) + xp.abs(here.pull) * slope
-        encoder_scale = _inverse_root(
-            bend.T @ cast(self._squares, dtype) / n, problem.encoder_decay
-        )
-        encoder_coupling = _inverse_correlation(
-            (slope.T @ slope) * ((weights.decoder * gain) @ weights.decoder.T),
-            _ENCODER_COUPLING,
-        )
-        decoder_scale = _inverse_root((spread**2).T @ gains / n, problem.decoder_decay)
-        decoder_coupling = _inverse_correlation(spread.T @ spread, _DECODER_COUPLING)
-        decoder_bias_scale = _inverse_root(gain, problem.decoder_decay) ** 2
+class LayerInverse:
+    """The inverse curvature of one layer's weights (k, d) and bias (k,).
 
-        # The sparsity term is stiff in each mean activation. Weights move around the
-        # centre that leaves it alone, so that only the bias feels that stiffness.
-        t, p = problem.sparsity_target, here.activity
-        by_bias = at_least(here.activity_by_bias, MIN_ACTIVITY)
-        centres = here.activity_by_weights / by_bias[:, None]
-        stiffness = t * (by_bias / at_least(p, MIN_ACTIVITY)) ** 2
-        stiffness += (1 - t) * (by_bias / at_least(1 - p, MIN_ACTIVITY)) ** 2
-        bias_curvature = xp.mean(bend, axis=0) + problem.sparsity_weight * stiffness
-        encoder_bias_scale = _inverse_root(bias_curvature, 0.0) ** 2
+    `bend` (n, k) is the objective's curvature in each unit's input, for each row of
+    the sample, and `products` (k, k) is that between units. The weights move around
+    `centres`, and the bias alone feels `stiffness`.
+    """
 
-        def apply(vector: Array) -> Array:
-            part = Weights.unflatten(vector, d)
-            encoder = part.encoder - part.encoder_bias[:, None] * centres
-            encoder = encoder_coupling @ self._to_axes(encoder, encoder_scale)
-            encoder = self._from_axes(encoder, encoder_scale)
-            decoder = part.decoder - p[:, None] * part.decoder_bias
-            decoder = decoder_scale * (decoder_coupling @ (decoder_scale * decoder))
-            return Weights(
-                encoder,
-                encoder_bias_scale * part.encoder_bias
-                - xp.sum(encoder * centres, axis=1),
-                decoder,
-                decoder_bias_scale * part.decoder_bias - p @ decoder,
-            ).flatten()
+    def __init__(
+        self,
+        axes: PrincipalAxes,
+        bend: Array,
+        products: Array,
+        decay: float,
+        centres: Array,
+        stiffness: Array = 0.0,
+    ) -> None:
+        self._axes, self._centres = axes, centres
+        curvature = bend.T @ cast(axes.squares, bend.dtype) / bend.shape[0]
+        self._scale = _inverse_root(curvature, decay)
+        self._coupling = _inverse_correlation(products)
+        bias_curvature = namespace(bend).mean(bend, axis=0) + stiffness
+        self._bias_scale = _inverse_root(bias_curvature, 0.0) ** 2
 
-        return apply
+    def __call__(self, weights: Array, bias: Array) -> tuple[Array, Array]:
+        weights = self._axes.enter(weights - bias[:, None] * self._centres, self._scale)
+        weights = self._axes.leave(self._coupling @ weights, self._scale)
+        shift = namespace(bias).sum(weights * self._centres, axis=1)
+        return weights, self._bias_scale * bias - shift
+
+
+def autoencoder_inverse(
+    problem: AutoencoderProblem,
+    axes: PrincipalAxes,
+    rng: np.random.Generator,
+    point: Array,
+    here: Evaluation,
+) -> Callable[[Array], Array]:
+    """Return the function that applies the estimate at this point."""
+    xp, (n, d) = namespace(point), axes.sample.shape
+    X, weights = cast(axes.sample, point.dtype), Weights.unflatten(point, d)
+    t, p = problem.sparsity_target, here.activity
+    hidden = sigmoid_layer(X, weights.encoder.T, weights.encoder_bias)
+    slope, spread = sigmoid_slope(hidden), hidden - p
+    output_slope = problem.decode(weights, hidden)[1]
+    gains = xp.ones_like(X) if output_slope is None else output_slope**2
+    gain = xp.mean(gains, axis=0)
+
+    # The sparsity term is stiff in each mean activation. Weights move around the
+    # centre that leaves it alone, so that only the bias feels that stiffness.
+    by_bias = at_least(here.activity_by_bias, MIN_ACTIVITY)
+    stiffness = t * (by_bias / at_least(p, MIN_ACTIVITY)) ** 2
+    stiffness += (1 - t) * (by_bias / at_least(1 - p, MIN_ACTIVITY)) ** 2
+    encoder_inverse = LayerInverse(
+        axes,
+        bend=slope**2 * (gains @ (weights.decoder**2).T) + xp.abs(here.pull) * slope,
+        products=(slope.T @ slope) * ((weights.decoder * gain) @ weights.decoder.T),
+        decay=problem.encoder_decay,
+        centres=here.activity_by_weights / by_bias[:, None],
+        stiffness=problem.sparsity_weight * stiffness,
+    )
+    # Outputs do not interact, so the decoder needs no correlations between them.
+    hidden_axes = PrincipalAxes(spread, rng)
+    scale = _inverse_root(gains.T @ hidden_axes.squares / n, problem.decoder_decay)
+    bias_scale = _inverse_root(gain, problem.decoder_decay) ** 2
+
+    def apply(vector: Array) -> Array:
+        part = Weights.unflatten(vector, d)
+        decoder = part.decoder - p[:, None] * part.decoder_bias
+        decoder = hidden_axes.leave(hidden_axes.enter(decoder.T, scale), scale).T
+        return Weights(
+            *encoder_inverse(part.encoder, part.encoder_bias),
+            decoder,
+            bias_scale * part.decoder_bias - p @ decoder,
+        ).flatten()
+
+    return apply

@@ -5,10 +5,10 @@ from typing import Any, Self
 
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, clone
 
+from skufldl._base import FloatTransformer
 from skufldl._core.arrays import Array, as_float64, namespace, squared_norm
 from skufldl._core.blocks import open_rows
 from skufldl._core.filter_bank import soft_threshold
-from skufldl._learner import FloatTransformer
 from skufldl._validation import (
     check_number,
     check_option,

@@ -1,27 +1,17 @@
 """Fold a fitted encoder's affine steps into one bank of filters."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from sklearn.decomposition import PCA
-from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
 
 from skufldl._core.arrays import Array, as_float64, cast, namespace
 from skufldl._core.filter_bank import FilterBank
+from skufldl._models import flat_steps
 from skufldl.autoencoders.sparse import SparseAutoencoder
 from skufldl.coding.threshold import ThresholdEncoder
 from skufldl.preprocessing import ZCA, ContrastNormalizer
-
-
-def flat_steps(encoder: Any) -> Iterator[Any]:
-    """Yield the estimators of a pipeline, however nested, or the one estimator."""
-    if isinstance(encoder, Pipeline):
-        for _, step in encoder.steps:
-            yield from flat_steps(step)
-    elif encoder not in (None, "passthrough"):
-        yield encoder
 
 
 def _through(step: Any, filters: Array) -> tuple[Array, Array] | None:

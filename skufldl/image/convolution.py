@@ -12,13 +12,13 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils.validation import check_is_fitted
 from tqdm.auto import tqdm
 
+from skufldl._base import FloatTransformer
 from skufldl._core.arrays import Array, cast, namespace, on_host
 from skufldl._core.blocks import Rows
 from skufldl._core.memory import allocate
 from skufldl._core.pooling import Pooling, Tile
 from skufldl._core.threads import start_workers
 from skufldl._core.windows import Windows
-from skufldl._learner import FloatTransformer
 from skufldl._validation import (
     check_integer,
     check_n_jobs,

@@ -7,8 +7,8 @@ import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin
 from sklearn.utils.validation import check_is_fitted
 
+from skufldl._base import FloatTransformer
 from skufldl._core.windows import Windows
-from skufldl._learner import FloatTransformer
 from skufldl._validation import (
     check_floats,
     check_integer,

@@ -1,0 +1,79 @@
+"""Small pieces that estimators of several kinds share."""
+
+import warnings
+from collections.abc import Callable
+
+import numpy as np
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import Tags
+from tqdm.auto import tqdm
+
+from skufldl._core.progress import Objective, Report
+from skufldl._validation import check_integer, check_n_jobs, check_number
+
+
+class FloatTransformer(TransformerMixin, BaseEstimator):
+    """A transformer that keeps float32 as float32, and gives float64 otherwise."""
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+
+class IterativeMixin:
+    """Records the steps of training, shows them, and warns if they ran out."""
+
+    max_iter: int
+    tol: float
+    n_jobs: int | None
+    verbose: int
+
+    # The objective's terms, as `history_` and the progress bar name them.
+    _terms: tuple[str, ...] = Objective._fields
+    _progress_format = "{0:.4g} = error {1:.3g} + sparsity {2:.3g} + decay {3:.3g}"
+
+    def _check_iteration_parameters(self) -> None:
+        check_integer("max_iter", self.max_iter, minimum=0)
+        check_number("tol", self.tol)
+        check_n_jobs(self.n_jobs)
+        check_integer("verbose", self.verbose, True, False, minimum=0)
+
+    def _train(self, run: Callable[[Report], bool]) -> None:
+        """Call `run`, which reports each step and tells whether it converged."""
+        history: list[Objective] = []
+        converged = self._show(run, history) if self.verbose else run(history.append)
+        self.n_iter_ = len(history)
+        self.history_ = {
+            name: np.array([getattr(step, field) for step in history], dtype=np.float64)
+            for name, field in zip(self._terms, Objective._fields, strict=True)
+            if name
+        }
+        if not converged and self.max_iter and self.tol:
+            self._warn(
+                f"did not converge in max_iter={self.max_iter} iterations; raise "
+                "max_iter or tol, or set tol=0 to run a fixed number."
+            )
+
+    def _show(self, run: Callable[[Report], bool], history: list[Objective]) -> bool:
+        # Training mostly stops well before max_iter, so an ETA would mislead.
+        layout = "{desc} |{bar:10}| {n}/{total} {elapsed}{postfix}"
+        with tqdm(
+            total=self.max_iter, desc=type(self).__name__, bar_format=layout
+        ) as bar:
+
+            def report(objective: Objective) -> None:
+                history.append(objective)
+                bar.set_postfix_str(
+                    self._progress_format.format(*objective), refresh=False
+                )
+                bar.update()
+
+            converged = run(report)
+            bar.total = bar.n
+        return converged
+
+    def _warn(self, message: str) -> None:
+        name = type(self).__name__
+        warnings.warn(f"{name} {message}", ConvergenceWarning, stacklevel=3)

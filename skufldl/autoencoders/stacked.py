@@ -1,0 +1,289 @@
+"""A classifier made of pretrained autoencoder layers."""
+
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import softmax
+from sklearn.base import ClassifierMixin, ClassNamePrefixFeaturesOutMixin
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import validate_data
+
+from skufldl._base import FloatTransformer, IterativeMixin
+from skufldl._core.arrays import float_dtype
+from skufldl._core.blocks import Rows, open_rows
+from skufldl._core.moments import measure_moments, standardize
+from skufldl._core.progress import Report
+from skufldl._core.softmax_network import Layer, activations, train_network
+from skufldl._models import flat_steps
+from skufldl._validation import (
+    check_number,
+    check_option,
+    check_rows,
+    clone_nested,
+    fitted_beside,
+    flatten_patches,
+    spread_of,
+    unchanged_on_failure,
+)
+from skufldl.autoencoders.sparse import SparseAutoencoder
+
+# Over the number of labelled rows, for standardised input and for hidden layers.
+_AUTO_FIRST_DECAY, _AUTO_DECAY = 10.0, 0.3
+
+
+class StackedAutoencoderClassifier(
+    ClassNamePrefixFeaturesOutMixin, IterativeMixin, ClassifierMixin, FloatTransformer
+):
+    """Pretrain autoencoders layer by layer, add a softmax, and fine-tune the whole.
+
+    Training with labels minimises the mean cross-entropy plus ``weight_decay / 2``
+    times the squared weights of the layers that it changes.
+
+    Parameters
+    ----------
+    encoder : SparseAutoencoder, or a Pipeline of them, default=None
+        The hidden layers. It is cloned. None takes one `SparseAutoencoder`.
+    weight_decay : float or "auto", default="auto"
+        "auto" falls with the number of labelled rows, and follows the data's scale.
+    fine_tune : bool, default=True
+        If False, only the softmax learns from the labels.
+    unlabeled : label, default=None
+        Rows with this label, such as -1, serve pretraining only. With None, every
+        label is a class.
+    max_iter : int, default=1000
+        Most L-BFGS iterations with the labels.
+    tol : float, default=0.03
+        Stop when the later half of the iterations lowered the objective by less than
+        this share. 0 runs `max_iter` iterations, and never warns about it.
+    n_jobs : int, default=None
+        Number of threads; None takes as many as BLAS may use. Results do not
+        depend on it.
+    verbose : int, default=0
+        If positive, show progress bars.
+    random_state : int, Generator or RandomState, default=None
+        Seeds training, and those layers of the encoder that have no seed.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The labels.
+    encoder_ : SparseAutoencoder or Pipeline
+        The encoder as it was after pretraining.
+    coefs_ : list of ndarrays of shape (n_outputs, n_inputs)
+        The final weights of each hidden layer, and then of the softmax.
+    intercepts_ : list of ndarrays
+        Their biases.
+    weight_decay_ : ndarray
+        The weight decay used for each of them.
+    n_iter_ : int
+        Number of iterations run with the labels.
+    history_ : dict of arrays of shape (n_iter_,)
+        ``total``, ``cross_entropy`` and ``weight_decay`` after each of those.
+    n_features_in_ : int
+        Number of features seen in `fit`.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if `X` had any.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_digits
+    >>> from sklearn.pipeline import make_pipeline
+    >>> from skufldl import SparseAutoencoder, StackedAutoencoderClassifier
+    >>> X, y = load_digits(return_X_y=True)
+    >>> layers = make_pipeline(SparseAutoencoder(50), SparseAutoencoder(30))
+    >>> model = StackedAutoencoderClassifier(layers, random_state=0)
+    >>> model.fit(X[::2], y[::2]).score(X[1::2], y[1::2]) > 0.94
+    True
+    """
+
+    _terms = ("total", "cross_entropy", "", "weight_decay")
+    _progress_format = "{0:.4g} = cross-entropy {1:.3g} + decay {3:.3g}"
+
+    def __init__(
+        self,
+        encoder: Any = None,
+        *,
+        weight_decay: float | str = "auto",
+        fine_tune: bool = True,
+        unlabeled: Any = None,
+        max_iter: int = 1000,
+        tol: float = 0.03,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+        random_state: Any = None,
+    ) -> None:
+        self.encoder = encoder
+        self.weight_decay = weight_decay
+        self.fine_tune = fine_tune
+        self.unlabeled = unlabeled
+        self.max_iter = max_iter
+        self.tol = tol
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Pretrain on all the rows, and then learn from the labelled ones.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Training rows. Images shaped (n, h, w) or (n, h, w, c) are flattened.
+        y : array-like of shape (n_samples,)
+            Their labels.
+
+        Returns
+        -------
+        self : object
+            The fitted classifier. If fitting fails, it stays as it was.
+        """
+        encoder = SparseAutoencoder() if self.encoder is None else self.encoder
+        self._check_parameters(encoder)
+        rng = np.random.default_rng(self.random_state)
+        with unchanged_on_failure(self):
+            X, y = validate_data(self, flatten_patches(X), y)
+            labelled, labels = self._encode_labels(y)
+            encoder = clone_nested(
+                encoder, rng, n_jobs=self.n_jobs, verbose=self.verbose
+            )
+            self.encoder_ = encoder.fit(X)
+            with open_rows(X if labelled.all() else X[labelled], self.n_jobs) as rows:
+                self._train(partial(self._learn_labels, rows, labels, rng))
+        return self
+
+    def transform(self, X: Any) -> np.ndarray:
+        """Return the activations of the last hidden layer.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Rows like those seen in `fit`.
+
+        Returns
+        -------
+        activations : ndarray of shape (n_samples, n_hidden_units)
+        """
+        return self._forward(X, classify=False)
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Return the probability of each class.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Rows like those seen in `fit`.
+
+        Returns
+        -------
+        probabilities : ndarray of shape (n_samples, n_classes)
+            In the order of `classes_`.
+        """
+        return self._forward(X, classify=True)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Return the most probable class.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Rows like those seen in `fit`.
+
+        Returns
+        -------
+        labels : ndarray of shape (n_samples,)
+        """
+        best = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[best]
+
+    @property
+    def _n_features_out(self) -> int:
+        return int(self.coefs_[-1].shape[1])
+
+    def _check_parameters(self, encoder: Any) -> None:
+        self._check_iteration_parameters()
+        check_number("weight_decay", self.weight_decay, "auto")
+        check_option("fine_tune", self.fine_tune, True, False)
+        layers = list(flat_steps(encoder))
+        if not layers or not all(
+            isinstance(layer, SparseAutoencoder) for layer in layers
+        ):
+            raise ValueError(
+                f"encoder={encoder!r} is not a SparseAutoencoder or a Pipeline of "
+                "them; put other steps before the classifier."
+            )
+        for layer in layers:
+            layer._check_parameters()
+
+    def _encode_labels(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Set `classes_`; return which rows are labelled, and their classes' numbers."""
+        # NumPy turns a -1 among strings into "-1".
+        marker = str(self.unlabeled) if y.dtype.kind == "U" else self.unlabeled
+        labelled = np.full(len(y), True) if self.unlabeled is None else y != marker
+        check_classification_targets(y[labelled])
+        self.classes_, labels = np.unique(y[labelled], return_inverse=True)
+        if len(self.classes_) < 2:
+            raise ValueError(
+                f"The labelled rows hold {len(self.classes_)} class(es), but a "
+                "classifier needs more than one class."
+            )
+        return labelled, labels
+
+    def _learn_labels(
+        self, rows: Rows, labels: np.ndarray, rng: np.random.Generator, report: Report
+    ) -> bool:
+        dtype, n_classes = float_dtype(rows.data), len(self.classes_)
+        layers = [
+            (layer.components_, layer.intercept_) for layer in flat_steps(self.encoder_)
+        ]
+        layers.append((np.zeros((n_classes, len(layers[-1][1]))), np.zeros(n_classes)))
+        n_frozen = 0 if self.fine_tune else len(layers) - 1
+        frozen, ((weights, bias), *upper) = layers[:n_frozen], layers[n_frozen:]
+        if frozen:
+            hidden = rows.stack(lambda X: activations(frozen, X)[-1], weights.shape[1])
+            rows = Rows(hidden, rows.workers)
+
+        moments = measure_moments(rows)
+        mean, scale = moments.mean, spread_of(moments.variance)
+        rows = rows.prepared(
+            partial(standardize, mean=mean, scale=scale, dtype=np.float32)
+        )
+        self.weight_decay_ = self._choose_decays(
+            len(layers), n_frozen, len(rows), scale
+        )
+        first_decay, *decays = self.weight_decay_[n_frozen:].tolist()
+        ((weights, bias), *upper), converged = train_network(
+            [(weights * scale, bias + weights @ mean), *upper],
+            [first_decay / scale**2, *decays],
+            rows.cached(), labels, self.max_iter, self.tol, rng, report,
+        )  # fmt: skip
+        weights = (weights.astype(np.float64) / scale).astype(dtype)
+        layers = [*frozen, (weights, bias - weights @ mean), *upper]
+        self.coefs_ = [weights.astype(dtype) for weights, _ in layers]
+        self.intercepts_ = [bias.astype(dtype) for _, bias in layers]
+        return converged
+
+    def _choose_decays(
+        self, n_layers: int, n_frozen: int, n_rows: int, scale: float
+    ) -> np.ndarray:
+        is_auto = self.weight_decay == "auto"
+        decays = np.full(
+            n_layers, _AUTO_DECAY / n_rows if is_auto else float(self.weight_decay)
+        )
+        if is_auto and not n_frozen:
+            decays[0] = _AUTO_FIRST_DECAY * scale**2 / n_rows
+        decays[:n_frozen] = 0
+        return decays
+
+    def _forward(self, X: Any, classify: bool) -> np.ndarray:
+        X = check_rows(self, X, reset=False)
+        parts = fitted_beside(X, *self.coefs_), fitted_beside(X, *self.intercepts_)
+        layers: list[Layer] = list(zip(*parts, strict=True))
+        weights, bias = layers.pop()
+
+        def forward(block: np.ndarray) -> np.ndarray:
+            hidden = activations(layers, block)[-1]
+            return softmax(hidden @ weights.T + bias, axis=1) if classify else hidden
+
+        with open_rows(X, self.n_jobs) as rows:
+            return rows.stack(forward, weights.shape[0 if classify else 1])

@@ -1,0 +1,222 @@
+import tracemalloc
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.cluster import KMeans
+from sklearn.decomposition import PCA
+from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.svm import LinearSVC
+
+from skufldl import (
+    ZCA,
+    ContrastNormalizer,
+    ConvolutionalFeatures,
+    PatchExtractor,
+    SparseAutoencoder,
+    SparseCoder,
+    ThresholdEncoder,
+)
+from skufldl.image._folding import fold
+
+SHORT = {"max_iter": 5, "tol": 0}
+FOLDABLE = [
+    make_pipeline(
+        ContrastNormalizer(), ZCA(), ThresholdEncoder(SparseCoder(7, **SHORT))
+    ),
+    make_pipeline(
+        StandardScaler(),
+        PCA(5, whiten=True),
+        ThresholdEncoder(KMeans(4), split_sign=False),
+    ),
+    make_pipeline(
+        make_pipeline(ContrastNormalizer(epsilon=0), "passthrough"),
+        PCA(5),
+        SparseAutoencoder(3, **SHORT),
+    ),
+    SparseAutoencoder(3, **SHORT),
+]
+GENERAL = [
+    SparseCoder(5, sparse_output=True, **SHORT),
+    KMeans(3),
+    PCA(2).set_output(transform="pandas"),
+]
+
+
+def pooled_by_loops(model, image):
+    (height, width), (down, across) = model.patch_size, model.stride
+    windows = np.array(
+        [
+            [
+                image[i : i + height, j : j + width].ravel()
+                for j in range(0, image.shape[1] - width + 1, across)
+            ]
+            for i in range(0, image.shape[0] - height + 1, down)
+        ]
+    )
+    codes = model.encoder_.transform(windows.reshape(-1, windows.shape[2]))
+    codes = codes.toarray() if hasattr(codes, "toarray") else np.asarray(codes)
+    codes = codes.reshape(*windows.shape[:2], -1)
+    (n_rows, n_columns), (rows, columns) = model.pool_grid, codes.shape[:2]
+    return np.ravel(
+        [
+            getattr(np, model.pooling)(
+                codes[
+                    rows * i // n_rows : rows * (i + 1) // n_rows,
+                    columns * j // n_columns : columns * (j + 1) // n_columns,
+                ],
+                axis=(0, 1),
+            )
+            for i, j in np.ndindex(n_rows, n_columns)
+        ]
+    )
+
+
+@pytest.mark.parametrize("pooling", ["mean", "max"])
+@pytest.mark.parametrize("channels", [(), (3,)])
+@pytest.mark.parametrize("encoder", FOLDABLE + GENERAL)
+def test_both_paths_equal_plain_loops_however_images_are_tiled(
+    monkeypatch, encoder, channels, pooling
+):
+    rng = np.random.default_rng(0)
+    images = [rng.random((*shape, *channels)) for shape in [(9, 31), (20, 11), (6, 7)]]
+    images[0][:5, :9] = 0.3
+    model = ConvolutionalFeatures(
+        encoder,
+        patch_size=(2, 3),
+        stride=(1, 2),
+        pool_grid=(2, 3),
+        pooling=pooling,
+        random_state=0,
+    ).fit(images)
+    assert (fold(model.encoder_, np.float64) is not None) == any(
+        encoder is e for e in FOLDABLE
+    )
+    expected = [pooled_by_loops(model, image) for image in images]
+    assert_allclose(model.transform(images), expected, atol=1e-9)
+    monkeypatch.setattr("skufldl._core.pooling._TILE_ENTRIES", 0)
+    monkeypatch.setattr("skufldl._core.pooling._MIN_TILE_WINDOWS", 11)
+    assert_allclose(model.transform(images), expected, atol=1e-9)
+
+
+@pytest.fixture(scope="module")
+def pixels(digits):
+    return (15 * digits[0][:300]).astype(np.uint8).reshape(-1, 8, 8)
+
+
+def test_spelling_dtype_and_scale_do_not_matter(pixels):
+    model = ConvolutionalFeatures(n_components=8, image_shape=(8, 8), random_state=0)
+    expected = model.fit_transform(pixels)
+    assert expected.dtype == np.float32
+    for same in (
+        list(pixels),
+        pixels.reshape(-1, 64),
+        pixels[..., None],
+        np.asfortranarray(pixels),
+    ):
+        assert_allclose(model.fit_transform(same), expected, atol=1e-3)
+    for similar in (pixels / 255, pixels.astype(float), 257 * pixels.astype(np.uint16)):
+        assert np.linalg.norm(
+            model.fit_transform(similar) - expected
+        ) < 0.02 * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize(("factor", "offset"), [(1e-20, 0), (1e20, 0), (1, 1e4)])
+def test_float32_copes_with_extreme_pixels(pixels, factor, offset):
+    model = ConvolutionalFeatures(ThresholdEncoder(PCA(3)), pool_grid=1, random_state=0)
+    model.set_params(encoder=make_pipeline(ContrastNormalizer(), model.encoder))
+    moved = np.float32(factor * pixels.astype(float) + offset)
+    assert_allclose(model.fit_transform(moved), model.fit_transform(pixels), atol=1e-3)
+
+
+def test_power_keeps_signs(pixels):
+    model = ConvolutionalFeatures(PCA(2), random_state=0)
+    plain = model.fit_transform(pixels)
+    assert_allclose(
+        model.set_params(power=0.5).fit_transform(pixels),
+        plain / np.abs(plain) ** 0.5,
+        rtol=1e-5,
+    )
+
+
+def test_threads_do_not_change_the_features(photos):
+    one, two = (
+        ConvolutionalFeatures(
+            n_components=8, n_patches=2000, n_jobs=n, random_state=0
+        ).fit_transform(photos[:2])
+        for n in (1, 2)
+    )
+    assert_array_equal(one, two)
+
+
+@pytest.mark.parametrize("shape", [(1, 1500, 1500), (1, 7, 300_000), (4000, 24, 24)])
+def test_memory_does_not_grow_with_the_images(pixels, shape):
+    model = ConvolutionalFeatures(n_components=50, n_jobs=2, random_state=0).fit(pixels)
+    images = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
+    model.transform(pixels[:1])  # Compiles.
+    tracemalloc.start()
+    features = model.transform(images)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak - features.nbytes < 10e6
+
+
+def test_defaults_beat_raw_pixels_on_digits(digits):
+    classifier = make_pipeline(StandardScaler(), LinearSVC(max_iter=10_000))
+    features = ConvolutionalFeatures(image_shape=(8, 8), random_state=0).fit_transform(
+        digits[0]
+    )
+    raw, learned = (
+        cross_val_score(classifier, X, digits[1], cv=2).mean()
+        for X in (digits[0], features)
+    )
+    assert learned > max(raw + 0.04, 0.95)
+
+
+def test_grid_search_tells_photographs_apart(photos):
+    crops = [
+        PatchExtractor(24, n_patches=40, random_state=0).fit_transform([photo])
+        for photo in photos
+    ]
+    encoder = make_pipeline(
+        ContrastNormalizer(), ZCA(), ThresholdEncoder(SparseCoder())
+    )
+    features = ConvolutionalFeatures(
+        encoder,
+        n_patches=5000,
+        pool_grid=1,
+        power=0.5,
+        image_shape=(24, 24),
+        random_state=0,
+    )
+    name = "convolutionalfeatures__encoder__thresholdencoder__learner__n_components"
+    search = GridSearchCV(
+        make_pipeline(features, StandardScaler(), LinearSVC()), {name: [1, 50]}, cv=2
+    )
+    search.fit(np.concatenate(crops), np.repeat(np.arange(8), 40))
+    assert search.best_params_ == {name: 50}
+    assert search.best_score_ > 0.65
+
+
+@pytest.mark.parametrize(
+    ("shape", "message"),
+    [
+        ((4, 9), "Image 1 is 4 x 9, smaller than a patch of 5 x 5"),
+        (
+            (6, 9),
+            "Image 1 is 6 x 9 and holds 2 x 5 windows, too few for a pooling grid of 3 x 3",
+        ),
+        ((9, 9, 3), "Image 1 has 3 channel.* had 1"),
+    ],
+)
+def test_unfit_image_is_named(pixels, shape, message):
+    model = ConvolutionalFeatures(PCA(2), patch_size=5, pool_grid=3).fit(pixels)
+    with pytest.raises(ValueError, match=message):
+        model.transform([pixels[0], np.zeros(shape)])
+
+
+def test_size_belongs_inside_a_given_encoder(pixels):
+    with pytest.raises(ValueError, match="sizes only the default encoder"):
+        ConvolutionalFeatures(PCA(), n_components=3).fit(pixels)
