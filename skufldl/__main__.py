@@ -116,12 +116,22 @@ def _check_unwritten(name: str, options: argparse.Namespace) -> None:
             )
 
 
+def _is_whitened(image: np.ndarray) -> bool:
+    """Tell the likes of UFLDL's IMAGES.mat: no photograph is centred on zero."""
+    return bool(image.min() < 0 and abs(image.mean()) < 0.1 * image.std())
+
+
 def _load_patches(options: argparse.Namespace) -> np.ndarray:
     images = load_images(options.images) if options.images else load_photos()
     extractor = skufldl.PatchExtractor(
         options.patch_size, n_patches=_N_PATCHES, random_state=options.seed
     )
-    patches = extractor.fit_transform(whiten_images(images))
+    patches = extractor.fit_transform(
+        [
+            image if _is_whitened(image) else white
+            for image, white in zip(images, whiten_images(images), strict=True)
+        ]
+    )
     if not np.ptp(patches, axis=0).any():
         raise ValueError("All the patches are alike, so there is nothing to learn.")
     size = options.patch_size

@@ -22,6 +22,15 @@ class FloatTransformer(TransformerMixin, BaseEstimator):
         return tags
 
 
+class RowTransformer(FloatTransformer):
+    """A transformer of rows. It reads them in blocks, so they may be sparse."""
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+
 class IterativeMixin:
     """Records the steps of training, shows them, and warns if they ran out."""
 

@@ -12,9 +12,10 @@ from sklearn.base import (
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from skufldl._base import FloatTransformer, IterativeMixin
-from skufldl._core.arrays import Array
+from skufldl._base import IterativeMixin, RowTransformer
+from skufldl._core.arrays import Array, namespace, on_host
 from skufldl._core.blocks import Rows, open_rows
+from skufldl._core.memory import check_fits_in_memory
 from skufldl._core.moments import measure_moments
 from skufldl._core.progress import Objective, Report
 from skufldl._validation import (
@@ -27,7 +28,7 @@ from skufldl._validation import (
 )
 
 
-class Learner(ClassNamePrefixFeaturesOutMixin, IterativeMixin, FloatTransformer, ABC):
+class Learner(ClassNamePrefixFeaturesOutMixin, IterativeMixin, RowTransformer, ABC):
     """Base of the autoencoders and the coders."""
 
     warm_start: bool
@@ -93,6 +94,9 @@ class Learner(ClassNamePrefixFeaturesOutMixin, IterativeMixin, FloatTransformer,
         codes = check_floats(X, "X", accept_sparse="csr")
         check_width(codes, self._n_features_out, "components")
         self._check_library(codes, "inverse_transform")
+        if on_host(codes):
+            shape = codes.shape[0], self.n_features_in_
+            check_fits_in_memory(shape, codes.dtype, "pass fewer rows at a time")
         return self._decode(codes)
 
     def score(self, X: Any, y: Any = None) -> float:
@@ -114,7 +118,9 @@ class Learner(ClassNamePrefixFeaturesOutMixin, IterativeMixin, FloatTransformer,
         """
         with self._open(X, "score") as rows:
             error = 2 * self._objective(rows).reconstruction
-            variance = measure_moments(rows).variance * self.n_features_in_
+            moments = measure_moments(rows)
+        n_entries = float(namespace(moments.counts).sum(moments.counts))
+        variance = moments.variance * n_entries / len(rows)
         return 1 - error / variance if variance else float(error == 0)
 
     def objective(self, X: Any) -> Objective:
@@ -145,6 +151,11 @@ class Learner(ClassNamePrefixFeaturesOutMixin, IterativeMixin, FloatTransformer,
     def _check_parameters(self) -> None:
         self._check_iteration_parameters()
         check_option("warm_start", self.warm_start, True, False)
+
+    def _check_size(self, n_components: int, n_products: int) -> None:
+        """Refuse components that cannot fit, with `n_products` more values for each."""
+        shape = n_components, n_products + self.n_features_in_
+        check_fits_in_memory(shape, np.float64, "lower n_components")
 
     def _check_resumable(self, n_components: int) -> None:
         if n_components != self._n_features_out:

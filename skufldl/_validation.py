@@ -9,13 +9,17 @@ from typing import Any
 import numpy as np
 from array_api_compat import device
 from sklearn.base import BaseEstimator, clone
-from sklearn.utils import check_array
+from sklearn.utils import check_array, get_tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from skufldl._core.arrays import Array, cast, float_dtype, namespace, on_host
+from skufldl._core.blocks import Rows
+from skufldl._core.moments import bulk_variance
 
 # Penalties scale with up to the fourth power of the spread, which must stay finite.
 _MAX_SPREAD = 1e70
+# Heavy tails stay far below this ratio of the whole variance to that of the bulk.
+_MAX_OUTLIER_SHARE, _MIN_ROWS_FOR_OUTLIERS = 1e3, 10
 
 
 def _is_one_of(value: Any, options: tuple[Any, ...]) -> bool:
@@ -78,20 +82,33 @@ def check_n_jobs(n_jobs: Any) -> None:
         _refuse("n_jobs", n_jobs, "a non-zero integer", "None")
 
 
+def unmask(X: Any) -> Any:
+    """Put NaN where an array is masked; converting it would bare what is hidden."""
+    if isinstance(X, np.ma.MaskedArray) and X.mask.any():
+        return np.ma.filled(X.astype(float_dtype(X)), np.nan)
+    return X
+
+
 def flatten_patches(X: Any) -> Any:
     """Turn patches shaped (n, h, w) or (n, h, w, c) into rows; pass on the rest."""
-    if isinstance(X, list | tuple):
-        X = np.asarray(X)
+    X = np.asarray(X) if isinstance(X, list | tuple) else unmask(X)
     if getattr(X, "ndim", 2) > 2:
         return namespace(X).reshape(X, (X.shape[0], math.prod(X.shape[1:])))
     return X
 
 
 def check_rows(estimator: BaseEstimator, X: Any, *, reset: bool) -> Array:
-    """Return finite rows in their own dtype; each block is converted as it is read."""
+    """Return rows in their own dtype; each block is converted as it is read."""
     if not reset:
         check_is_fitted(estimator)
-    return validate_data(estimator, flatten_patches(X), reset=reset)
+    finite = "allow-nan" if get_tags(estimator).input_tags.allow_nan else True
+    return validate_data(
+        estimator,
+        flatten_patches(X),
+        reset=reset,
+        accept_sparse="csr",
+        ensure_all_finite=finite,
+    )
 
 
 def check_floats(X: Any, name: str, accept_sparse: Any = False) -> Array:
@@ -115,6 +132,18 @@ def spread_of(variance: float) -> float:
             f"{_MAX_SPREAD:.0e}; rescale it first."
         )
     return spread
+
+
+def check_no_outliers(rows: Rows, variance: float, parameters: str) -> None:
+    """Refuse to scale parameters by a variance that a few rows account for."""
+    if len(rows) < _MIN_ROWS_FOR_OUTLIERS:
+        return
+    if 0 < (bulk := bulk_variance(rows)) < variance / _MAX_OUTLIER_SHARE:
+        raise ValueError(
+            f"A few outliers make the variance of X {variance / bulk:.0e} times that "
+            "of its other rows, which would all get the same code. Clip or drop the "
+            f"outliers, or set {parameters} yourself."
+        )
 
 
 def check_same_library(X: Array, fitted: Array, method: str) -> None:

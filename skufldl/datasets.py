@@ -4,25 +4,39 @@ import os
 from collections.abc import Iterable, Iterator
 from importlib.resources import files
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps
+from numpy.lib.format import open_memmap
+from numpy.lib.npyio import NpzFile
+from PIL import Image, ImageOps, ImageSequence
+
+from skufldl._core.memory import check_fits_in_memory
 
 __all__ = ["load_images", "load_photos"]
 
+# Pillow knows more, but some of those run other programs or are not pictures.
+_FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "GIF", "WEBP", "PPM")
 # ITU-R BT.601, as in JPEG and Pillow.
 _LUMA = np.array([0.299, 0.587, 0.114])
 
 
 def _finish(pixels: np.ndarray, color: bool) -> np.ndarray:
-    """Scale unsigned integers to [0, 1], and give the image one channel or three."""
-    if pixels.dtype.kind == "u":
+    """Scale 8- and 16-bit pixels to [0, 1], and give one channel or three."""
+    check_fits_in_memory((*pixels.shape[:2], 4), np.float64, "crop or shrink it")
+    if pixels.dtype.kind == "u" and pixels.itemsize <= 2:
         pixels = pixels / np.iinfo(pixels.dtype).max
+    if pixels.shape[2:] == (4,):
+        opacity = pixels[..., 3:]
+        if not 0 <= opacity.min() <= opacity.max() <= 1:
+            raise ValueError("its fourth channel is not an opacity between 0 and 1")
+        pixels = opacity * pixels[..., :3] + (1 - opacity)
+    pixels = pixels[..., 0] if pixels.shape[2:] == (1,) else pixels
     if color and pixels.ndim == 2:
         pixels = np.stack([pixels] * 3, axis=2)
     elif not color and pixels.ndim == 3:
         pixels = pixels @ _LUMA
-    return pixels.astype(np.float32)
+    return np.array(pixels, np.float32, order="C")
 
 
 def load_photos(color: bool = False) -> list[np.ndarray]:
@@ -54,23 +68,68 @@ def load_photos(color: bool = False) -> list[np.ndarray]:
         return [_finish(pixels, color) for pixels in photos.values()]
 
 
-def _read_picture(path: Path) -> np.ndarray:
-    with Image.open(path) as stored:
-        picture = ImageOps.exif_transpose(stored)
-        # Pillow clips these to 8 bits when it converts them.
-        if picture.mode == "F" or picture.mode.startswith("I;16"):
-            return np.asarray(picture)
-        if picture.mode == "I":
-            pixels = np.asarray(picture)
-            if pixels.min() < 0 or pixels.max() > 65535:
+def _pixels_of(picture: Image.Image) -> np.ndarray:
+    if picture.width * picture.height > (Image.MAX_IMAGE_PIXELS or np.inf):
+        raise ValueError(
+            f"{picture.width} x {picture.height} exceeds PIL.Image.MAX_IMAGE_PIXELS"
+        )
+    picture = ImageOps.exif_transpose(picture)
+    # Pillow clips these to 8 bits when it converts them.
+    if picture.mode == "F" or picture.mode.startswith("I;16"):
+        return np.asarray(picture)
+    if picture.mode == "I":
+        pixels = np.asarray(picture)
+        if pixels.min() < 0 or pixels.max() > 65535:
+            raise ValueError("its integers exceed 16 bits, so their range is unknown")
+        return pixels.astype(np.uint16)
+    return np.asarray(
+        picture.convert("RGBA" if picture.has_transparency_data else "RGB")
+    )
+
+
+def _images_in(arrays: Iterable[Any], stack_axis: int) -> Iterator[np.ndarray]:
+    """Yield the images of each array, passing over labels, scalars and text."""
+    for array in arrays:
+        if (
+            not isinstance(array, np.ndarray)
+            or array.ndim < 2
+            or array.dtype.kind not in "biuf"
+        ):
+            continue
+        if array.ndim == 2:
+            if min(array.shape) > 1:  # MATLAB has no vectors, only thin matrices.
+                yield array
+        elif array.shape[2:] in ([(1,), (3,), (4,)] if stack_axis == 0 else [(3,)]):
+            yield array
+        else:
+            stack = np.moveaxis(array, stack_axis, 0)
+            if stack.shape[3:] not in [(), (1,), (3,), (4,)]:
                 raise ValueError(
-                    "its integers exceed 16 bits, so their range is unknown"
+                    f"an array of shape {array.shape} is no stack of images"
                 )
-            return pixels.astype(np.uint16)
-        if picture.has_transparency_data:
-            paper = Image.new("RGBA", picture.size, "white")
-            picture = Image.alpha_composite(paper, picture.convert("RGBA"))
-        return np.asarray(picture.convert("RGB"))
+            yield from stack
+
+
+def _read_file(path: Path) -> Iterator[np.ndarray]:
+    suffix = path.suffix.lower()
+    if suffix == ".npy":
+        yield from _images_in([open_memmap(path, mode="r")], 0)
+    elif suffix == ".npz":
+        with path.open("rb") as file, NpzFile(file, allow_pickle=False) as archive:
+            yield from _images_in(archive.values(), 0)
+    elif suffix == ".mat":
+        from scipy.io import loadmat
+
+        with path.open("rb") as file:
+            yield from _images_in(loadmat(file).values(), -1)
+    else:
+        with Image.open(path, formats=list(_FORMATS)) as picture:
+            pages = (
+                ImageSequence.Iterator(picture)
+                if picture.format == "TIFF"
+                else [picture]
+            )
+            yield from map(_pixels_of, pages)
 
 
 def _list_files(path: Path) -> Iterator[Path]:
@@ -78,8 +137,9 @@ def _list_files(path: Path) -> Iterator[Path]:
         yield path
         return
     suffixes = {
-        s for s, kind in Image.registered_extensions().items() if kind in Image.OPEN
+        s for s, kind in Image.registered_extensions().items() if kind in _FORMATS
     }
+    suffixes |= {".npy", ".npz", ".mat"}
     found = [
         file
         for file in sorted(path.rglob("*"))
@@ -96,20 +156,22 @@ def load_images(
     paths: str | os.PathLike[str] | Iterable[str | os.PathLike[str]],
     color: bool = False,
 ) -> list[np.ndarray]:
-    """Read picture files, upright and with transparency laid over white.
+    """Read images from files, upright and with transparency laid over white.
 
     Parameters
     ----------
     paths : path or iterable of paths
-        Files that Pillow reads, or folders. A folder gives the pictures in and below
-        it in the order of their names, without hidden files.
+        Pictures (PNG, JPEG, TIFF, BMP, GIF, WebP, PPM), arrays (``.npy``, ``.npz``,
+        ``.mat``) or folders. A folder gives such files in and below it, in the order
+        of their names, without hidden ones. An array is one image or a stack, which
+        in a ``.mat`` file lies along the last axis. Nothing is unpickled.
     color : bool, default=False
         Whether to give three channels or grey.
 
     Returns
     -------
     images : list of float32 arrays
-        8- and 16-bit pictures are scaled to [0, 1].
+        Unsigned 8- and 16-bit pixels are scaled to [0, 1]; others keep their values.
 
     Examples
     --------
@@ -126,14 +188,12 @@ def load_images(
     images = []
     for file in (file for path in given for file in _list_files(Path(path))):
         try:
-            images.append(_finish(_read_picture(file), color))
+            found = [_finish(pixels, color) for pixels in _read_file(file)]
         except FileNotFoundError:
             raise
-        except (
-            OSError,
-            ValueError,
-            SyntaxError,
-            Image.DecompressionBombError,
-        ) as error:
+        except Exception as error:  # Decoders fail in many ways; all need the name.
             raise ValueError(f"Cannot read {file}: {error}") from error
+        if not found:
+            raise ValueError(f"{file} holds no array of two or more dimensions.")
+        images += found
     return images

@@ -5,13 +5,28 @@ from typing import Any
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from skufldl._core.arrays import Array, as_float64, like, namespace, to_numpy, unit_rows
+from skufldl._core.arrays import (
+    Array,
+    as_float64,
+    beside,
+    like,
+    namespace,
+    squared_norm,
+    to_numpy,
+    unit_rows,
+    zero_missing,
+)
 from skufldl._core.blocks import open_rows
 from skufldl._core.groups import grid_distances
+from skufldl._core.moments import measure_moments
 from skufldl._models import atoms_of, grid_of, last_step
 from skufldl._validation import check_rows
+from skufldl.coding._base import Coder
 
-__all__ = ["dictionary_similarity", "topographic_order"]
+__all__ = ["dictionary_similarity", "imputation_score", "topographic_order"]
+
+# More would ask for another alpha than complete rows do; fewer would be noisy.
+_HIDDEN_SHARE = 0.1
 
 
 def topographic_order(model: Any, X: Any, y: Any = None) -> float:
@@ -54,7 +69,8 @@ def topographic_order(model: Any, X: Any, y: Any = None) -> float:
     def sums(block: Array) -> tuple[Array, Array]:
         xp, block = namespace(block), as_float64(block)
         responses = xp.abs(
-            (block - like(block, coder.mean_)) @ like(block, coder.components_).T
+            zero_missing(block - like(block, coder.mean_))
+            @ like(block, coder.components_).T
         )
         return xp.sum(responses, axis=0), responses.T @ responses
 
@@ -69,6 +85,56 @@ def topographic_order(model: Any, X: Any, y: Any = None) -> float:
     spread = np.sqrt(np.where(varies, covariance.diagonal(), np.inf))
     correlation = covariance / spread / spread[:, None]
     return float(correlation[distances == 1].mean() - correlation[distances > 2].mean())
+
+
+def imputation_score(model: Any, X: Any, y: Any = None) -> float:
+    """Hide a tenth of the entries, and return how well a coder predicts them.
+
+    Unlike ``score``, this has a best sparsity, so as the ``scoring`` of a grid search
+    it tunes a coder without labels. Inputs of one shape always have the same entries
+    hidden. In a pipeline they are hidden at the coder's input.
+
+    Parameters
+    ----------
+    model : SparseCoder or TopographicSparseCoder, or a pipeline that ends in one
+        A fitted model.
+    X : array-like
+        Input to the model. Entries that are NaN already are not scored.
+    y : Ignored
+        Present so that this can be a grid search's ``scoring``.
+
+    Returns
+    -------
+    score : float
+        The share of the hidden entries' variance that is explained; at most 1.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_digits
+    >>> from skufldl import SparseCoder
+    >>> from skufldl.metrics import imputation_score
+    >>> X = load_digits().data
+    >>> imputation_score(SparseCoder(random_state=0).fit(X[::2]), X[1::2]) > 0.5
+    True
+    """
+    coder, X = last_step(model, X)
+    if not isinstance(coder, Coder):
+        raise ValueError(
+            f"{type(coder).__name__} cannot encode rows with holes; imputation_score "
+            "needs a SparseCoder or a TopographicSparseCoder."
+        )
+    rng, error, scatter = np.random.default_rng(0), 0.0, 0.0
+    with open_rows(check_rows(coder, X, reset=False), 1) as rows:
+        xp, mean = namespace(rows.data), measure_moments(rows).mean
+        for block in rows.map(lambda block: block):
+            hidden = beside(block, rng.random(block.shape) < _HIDDEN_SHARE)
+            rebuilt = coder._rebuild(xp.where(hidden, xp.nan, block))
+            truth = xp.where(hidden, as_float64(block), xp.nan)
+            error += float(squared_norm(zero_missing(truth - rebuilt)))
+            scatter += float(squared_norm(zero_missing(truth - mean)))
+    if not scatter:
+        raise ValueError("The hidden entries do not vary; score more rows.")
+    return 1 - error / scatter
 
 
 def dictionary_similarity(A: Any, B: Any) -> float:

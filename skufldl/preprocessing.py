@@ -10,7 +10,7 @@ from sklearn.base import OneToOneFeatureMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from skufldl._base import FloatTransformer
+from skufldl._base import RowTransformer
 from skufldl._core.arrays import (
     Array,
     as_float64,
@@ -39,7 +39,7 @@ _AUTO_CONTRAST_EPSILON, _AUTO_ZCA_FLOOR = 0.01, 0.1
 _RANK_TOLERANCE = 1e-12
 
 
-class _Preprocessor(OneToOneFeatureMixin, FloatTransformer, ABC):
+class _Preprocessor(OneToOneFeatureMixin, RowTransformer, ABC):
     """A step that measures its training rows once, and then maps row to row."""
 
     def fit(self, X: Any, y: Any = None) -> Self:

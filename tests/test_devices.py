@@ -60,6 +60,17 @@ def test_same_algorithm_gives_the_same_model(move, digits, model, dtype):
     assert np.linalg.norm(codes - expected) < 0.01 * np.linalg.norm(expected)
 
 
+def test_missing_entries_give_equally_good_codes(move, X):
+    X[np.random.default_rng(1).random(X.shape) < 0.1] = np.nan
+    model = SparseCoder(
+        alpha=0.2,
+        dict_init=awkward_dictionary(np.random.default_rng(1), 12, 8),
+        max_iter=0,
+    )
+    expected, data = model.fit(X).objective(X).total, move(X)
+    assert model.fit(data).objective(data).total == pytest.approx(expected, rel=1e-4)
+
+
 def test_lasso_dictionary_is_as_good(move, digits):
     X, model = digits[0], SparseCoder(32, max_iter=60, tol=0, random_state=0)
     expected, data = clone(model).fit(X), move(X)

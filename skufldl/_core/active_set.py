@@ -1,4 +1,4 @@
-"""Exact lasso codes and orthogonal matching pursuit, by one active-set method.
+"""Add atoms to a row's active set, and drop them, keeping its code optimal.
 
 Atoms have unit norm. A row's state is the first `n` entries of `atoms` (which are
 active), `signs` and `values`, and an n-by-n `root` whose ``root' root`` is the
@@ -8,35 +8,25 @@ the active atoms with those signs. The steps are Goldfarb and Idnani's (1983).
 
 import numpy as np
 
-from skufldl._core.compiled import kernel, step
-from skufldl._core.greedy import descend
+from skufldl._core.compiled import step
 
 # An atom whose squared distance from the active span is below this lies in it.
 _DEPENDENT = 1e-13
 # A guessed atom this close to the span is left for the careful step to add.
 _CROWDED = 1e-6
-# Violations below this share of a row's mean absolute correlation are rounding.
-_ROUNDING = 1e-11
-# A generous bound on single precision's rounding, for each unit that is summed.
-_SCREEN_ROUNDING = 2e-6
-# Greedy descent is cheaper than exact steps down to this share of the threshold.
-_GUESS_TOLERANCE = 0.2
-_TINY, _HUGE = 1e-300, 1e15
-# A scan of all atoms is dear, so it also adds those within this share of the worst.
-_RUNNER_UP = 0.3
 # Short loops run over whole vector registers; `root` is zero beyond column n.
 _LANES = 16
 
 
 @step
-def _padded(n: int) -> int:
+def padded(n: int) -> int:
     return (n + _LANES - 1) // _LANES * _LANES
 
 
 @step
 def _solve(root: np.ndarray, n: int, right: np.ndarray, out: np.ndarray) -> float:
     """Put ``root' root right`` in `out`, and return its dot product with `right`."""
-    width, energy = _padded(n), 0.0
+    width, energy = padded(n), 0.0
     for j in range(width):
         out[j] = 0.0
     for i in range(0, n, 4):  # Rows past n are zero too.
@@ -91,7 +81,7 @@ def _drop(
     place: int,
 ) -> None:
     """Rotate an atom's column of `root` into the last row, and remove both."""
-    last, width = n - 1, _padded(n)
+    last, width = n - 1, padded(n)
     for i in range(last):
         if root[i, place] != 0:
             inverse = 1.0 / np.sqrt(root[i, place] ** 2 + root[last, place] ** 2)
@@ -108,7 +98,7 @@ def _drop(
 
 
 @step
-def _start_from_guess(
+def start_from_guess(
     gram: np.ndarray,
     correlations: np.ndarray,
     thresholds: np.ndarray,
@@ -143,80 +133,7 @@ def _start_from_guess(
 
 
 @step
-def _screen(
-    coupling: np.ndarray,
-    correlations: np.ndarray,
-    thresholds: np.ndarray,
-    positive: bool,
-    atoms: np.ndarray,
-    values: np.ndarray,
-    n: int,
-    share: float,
-    pulls: np.ndarray,
-    suspects: np.ndarray,
-) -> int:
-    """List the atoms whose violation may reach `share` of the worst; count them.
-
-    Single precision halves the memory read, and a margin covers its rounding.
-    """
-    n_atoms = len(pulls)
-    for j in range(n_atoms):
-        pulls[j] = correlations[j]
-    for i in range(0, n - 3, 4):  # Four at a time saves most loads and stores.
-        a, b, c, d = atoms[i], atoms[i + 1], atoms[i + 2], atoms[i + 3]
-        s, t = np.float32(values[i]), np.float32(values[i + 1])
-        u, v = np.float32(values[i + 2]), np.float32(values[i + 3])
-        for j in range(n_atoms):
-            pulls[j] -= (
-                s * coupling[a, j]
-                + t * coupling[b, j]
-                + u * coupling[c, j]
-                + v * coupling[d, j]
-            )
-    for i in range(n - n % 4, n):
-        a, s = atoms[i], np.float32(values[i])
-        for j in range(n_atoms):
-            pulls[j] -= s * coupling[a, j]
-
-    for j in range(n_atoms):
-        pulls[j] = (pulls[j] if positive else abs(pulls[j])) - thresholds[j]
-    margin = _SCREEN_ROUNDING
-    for i in range(n):
-        pulls[atoms[i]] = -_HUGE
-        margin += _SCREEN_ROUNDING * abs(values[i])
-    worst = np.int32(0)
-    for j in range(n_atoms):  # As integers, so that the maximum vectorises.
-        worst = max(worst, np.float32(pulls[j]).view(np.int32))
-    bar = np.float32(share * np.int32(worst).view(np.float32) - margin)
-    count = 0
-    for j in range(n_atoms):
-        if pulls[j] > bar:
-            suspects[count] = j
-            count += 1
-    return count
-
-
-@step
-def _violation(
-    gram: np.ndarray,
-    correlations: np.ndarray,
-    thresholds: np.ndarray,
-    positive: bool,
-    atoms: np.ndarray,
-    values: np.ndarray,
-    n: int,
-    atom: int,
-) -> tuple[float, float]:
-    """Return how far an atom's pull exceeds its threshold, and the pull's sign."""
-    pull = correlations[atom]
-    for i in range(n):
-        pull -= values[i] * gram[atom, atoms[i]]
-    sign = 1.0 if positive or pull > 0 else -1.0
-    return sign * pull - thresholds[atom], sign
-
-
-@step
-def _add(
+def add_atom(
     gram: np.ndarray,
     root: np.ndarray,
     atoms: np.ndarray,
@@ -256,84 +173,3 @@ def _add(
         violation -= length * distance
         _drop(root, atoms, signs, values, n, blocker)
         n -= 1
-
-
-@kernel
-def solve_active_set(
-    gram: np.ndarray,
-    coupling: np.ndarray,
-    correlations: np.ndarray,
-    thresholds: np.ndarray,
-    positive: bool,
-    is_lasso: bool,
-    max_active: int,
-) -> None:
-    """Overwrite each row of `correlations` with its code.
-
-    The lasso has one threshold for each atom. Matching pursuit has thresholds of
-    zero, and ends at `max_active` atoms. `coupling` is as for `descend`.
-    """
-    n_rows, n_atoms = correlations.shape
-    width = _padded(max_active)
-    root = np.zeros((width, width))
-    signs, values = np.zeros(width), np.zeros(width)
-    scratch, shares = np.zeros(width), np.zeros(width)
-    atoms, suspects = np.zeros(max_active, np.uint32), np.zeros(n_atoms, np.uint32)
-    c, limits = np.zeros(n_atoms), np.zeros(n_atoms)
-    c32, limits32 = np.zeros(n_atoms, np.float32), np.zeros(n_atoms, np.float32)
-    pulls, guess = np.zeros(n_atoms, np.float32), np.zeros(n_atoms, np.float32)
-    share = _RUNNER_UP if is_lasso else 1.0
-    tolerance = _GUESS_TOLERANCE * thresholds.min()
-
-    for row in range(n_rows):
-        # Each row is solved at unit scale, which single precision can always hold.
-        scale = _TINY
-        for j in range(n_atoms):
-            scale += abs(correlations[row, j]) / n_atoms
-        for j in range(n_atoms):
-            c[j] = correlations[row, j] / scale
-            limits[j] = min(thresholds[j] / scale, _HUGE)
-            c32[j], pulls[j], limits32[j], guess[j] = c[j], c[j], limits[j], 0.0
-        if is_lasso:
-            descend(coupling, pulls, limits32, positive, tolerance / scale, guess)
-        n = _start_from_guess(
-            gram, c, limits, guess, root, atoms, signs, values, scratch
-        )
-
-        # Each round lowers the objective, so only rounding could reach this bound.
-        for _ in range(100 * max_active):
-            count = _screen(
-                coupling, c32, limits32, positive, atoms, values, n,
-                share, pulls, suspects,
-            )  # fmt: skip
-            worst = 0.0
-            for i in range(count):
-                violation, _ = _violation(
-                    gram, c, limits, positive, atoms, values, n, suspects[i]
-                )
-                if violation > worst:
-                    worst, suspects[0], suspects[i] = (
-                        violation,
-                        suspects[i],
-                        suspects[0],
-                    )
-            improved = False
-            for i in range(count if is_lasso else min(count, 1)):
-                violation, sign = _violation(
-                    gram, c, limits, positive, atoms, values, n, suspects[i]
-                )
-                if violation > max(_ROUNDING, _RUNNER_UP * worst) and n < max_active:
-                    n, added = _add(
-                        gram, root, atoms, signs, values, n, suspects[i],
-                        sign, violation, is_lasso or positive, scratch, shares,
-                    )  # fmt: skip
-                    improved |= added
-            if not improved or n == max_active:
-                break
-
-        for j in range(n_atoms):
-            correlations[row, j] = 0.0
-        for i in range(n):
-            correlations[row, atoms[i]] = scale * values[i]
-            for j in range(n):
-                root[i, j] = 0.0

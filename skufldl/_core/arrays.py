@@ -1,5 +1,6 @@
 """Helpers that let one piece of array code run on NumPy, PyTorch and CuPy."""
 
+import math
 from typing import Any, TypeAlias
 
 import array_api_compat
@@ -51,6 +52,8 @@ def to_numpy(array: Array) -> np.ndarray:
 
 def beside(reference: Array, values: Array, dtype: Any = None) -> Array:
     """Return `values` in the library and on the device of `reference`."""
+    if on_host(reference):
+        return np.asarray(values, dtype)
     xp = namespace(reference)
     return xp.asarray(values, dtype=dtype, device=array_api_compat.device(reference))
 
@@ -99,6 +102,17 @@ def sigmoid_in_place(array: Array) -> Array:
     np.exp(array, out=array)  # Several times faster than SciPy's expit.
     array += 1
     return np.reciprocal(array, out=array)
+
+
+def has_missing(array: Array) -> bool:
+    """Tell whether any entry is NaN."""
+    return math.isnan(float(namespace(array).min(array)))
+
+
+def zero_missing(array: Array) -> Array:
+    """Return the array with zero in place of NaN."""
+    xp = namespace(array)
+    return xp.where(xp.isnan(array), 0.0, array) if has_missing(array) else array
 
 
 def row_dots(left: Array, right: Array) -> Array:

@@ -65,6 +65,7 @@ def _initial_weights(
 def train_autoencoder(
     problem: AutoencoderProblem,
     rows: Rows,
+    axes: PrincipalAxes,
     start: Weights | int,
     max_iter: int,
     tol: float,
@@ -75,7 +76,6 @@ def train_autoencoder(
 
     Returns the weights, and whether they converged.
     """
-    axes = PrincipalAxes(rows.sample(SAMPLE_ROWS, rng).gather(), rng)
     d, is_new = axes.sample.shape[1], not isinstance(start, Weights)
     if not isinstance(start, Weights):
         start = _initial_weights(problem, start, axes, rng)

@@ -14,6 +14,7 @@ from functools import reduce
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from skufldl._core.arrays import (
     Array,
@@ -30,6 +31,8 @@ from skufldl._core.threads import Workers, start_workers
 _BLOCK_ENTRIES = 2**18
 # ...but matrix products lose speed on fewer rows than this.
 _MIN_BLOCK_ROWS = 512
+# Very wide rows, such as sparse text, still come in blocks of bounded size.
+_MAX_BLOCK_ENTRIES = 2**24
 # A GPU wants few, large calls. This many float32 entries take 256 MB.
 _DEVICE_BLOCK_ENTRIES = 2**26
 # Above this many entries, preparing each block again beats holding a copy.
@@ -38,6 +41,12 @@ _MAX_CACHED_ENTRIES = 2**26
 
 def _unchanged(block: Array) -> Array:
     return block
+
+
+def _is_mapped(array: Any) -> bool:
+    return isinstance(array, np.memmap) or (
+        isinstance(array, np.ndarray) and _is_mapped(array.base)
+    )
 
 
 def _add_up(results: Iterator[tuple[Any, ...]]) -> tuple[Any, ...]:
@@ -61,6 +70,7 @@ class Rows:
         width += self.data.shape[1]
         if on_host(self.data):
             size = max(_MIN_BLOCK_ROWS, _BLOCK_ENTRIES // width)
+            size = min(size, max(4, _MAX_BLOCK_ENTRIES // width))
             count = math.ceil(len(self) / min(size, max_rows or size))
             # An even number of equal blocks leaves fewer threads idle at the end.
             count = min(count + count % 2, len(self)) if count > 1 else 1
@@ -70,7 +80,8 @@ class Rows:
         return list(map(slice, edges, edges[1:]))
 
     def _read(self, span: slice) -> Array:
-        block, dtype = self.data[span, ...], float_dtype(self.data)
+        is_sparse, dtype = sparse.issparse(self.data), float_dtype(self.data)
+        block = self.data[span].toarray() if is_sparse else self.data[span, ...]
         if on_host(block):  # One memory order, so that sums round in one way.
             return self.prepare(np.ascontiguousarray(block, dtype))
         return self.prepare(cast(block, dtype))
@@ -132,8 +143,12 @@ class Rows:
         return replace(self, prepare=prepare)
 
     def cached(self) -> "Rows":
-        """Prepare every row once, unless the copy would be too large."""
-        if on_host(self.data) and self.data.size > _MAX_CACHED_ENTRIES:
+        """Prepare every row once, unless they are too many, sparse or on disk."""
+        if on_host(self.data) and (
+            sparse.issparse(self.data)
+            or _is_mapped(self.data)
+            or self.data.size > _MAX_CACHED_ENTRIES
+        ):
             return self
         first = self.first()
         copy = self.stack(_unchanged, first.shape[1], dtype=first.dtype)
@@ -165,8 +180,8 @@ class Rows:
         )
 
     def thinned(self, stride: int) -> "Rows":
-        """Return every `stride`-th row, without a copy."""
-        return replace(self, data=self.data[::stride, ...])
+        """Return every `stride`-th row; a view, if the array is dense."""
+        return replace(self, data=self.data[::stride, :]) if stride > 1 else self
 
     def gather(self) -> Array:
         """Return all the rows as one array. Meant for a sample."""

@@ -5,7 +5,16 @@ from collections.abc import Callable
 import numpy as np
 from scipy.optimize import minimize
 
-from skufldl._core.arrays import Array, cast, on_host, squared_norm
+from skufldl._core.arrays import (
+    Array,
+    cast,
+    has_missing,
+    namespace,
+    on_host,
+    squared_norm,
+    take_rows,
+    zero_missing,
+)
 from skufldl._core.blocks import Rows
 from skufldl._core.lasso import LassoSolver
 from skufldl._core.penalty import Penalty, code_cost
@@ -28,13 +37,32 @@ def make_solver(
     return SplittingSolver(dictionary, penalty, tol)
 
 
+def skipping_missing(solve: Callable[..., Array]) -> Callable[[Array], Array]:
+    """Let a solver's method take NaN. Complete rows still go the fast way."""
+
+    def encode(X: Array) -> Array:
+        if not has_missing(X):
+            return solve(X)
+        xp = namespace(X)
+        holed = xp.any(xp.isnan(X), axis=1)
+        with_holes, complete = xp.nonzero(holed)[0], xp.nonzero(~holed)[0]
+        rows = take_rows(X, with_holes)
+        codes = solve(zero_missing(rows), xp.isnan(rows))
+        if not complete.shape[0]:
+            return codes
+        codes = xp.concat([codes, solve(take_rows(X, complete))])
+        return take_rows(codes, xp.argsort(xp.concat([with_holes, complete])))
+
+    return encode
+
+
 def scipy_codes(
     X: np.ndarray, dictionary: np.ndarray, penalty: Penalty, solver: str
 ) -> np.ndarray:
     """Improve all the rows' codes together, as the UFLDL exercise does."""
     rows, atoms = X.astype(np.float64), dictionary.astype(np.float64)
     squared_norms = np.vecdot(atoms, atoms)
-    start = rows @ atoms.T / np.where(squared_norms > 0, squared_norms, 1)
+    start = zero_missing(rows) @ atoms.T / np.where(squared_norms > 0, squared_norms, 1)
 
     def cost(flat: np.ndarray) -> tuple[float, np.ndarray]:
         value, gradient = code_cost(flat.reshape(start.shape), rows, atoms, penalty)
@@ -61,7 +89,7 @@ def coding_objective(
 
     def sums(X: Array) -> tuple[Array, Array]:
         codes, X = cast(encode(X), dictionary.dtype), cast(X, dictionary.dtype)
-        return squared_norm(codes @ dictionary - X), penalty.total(codes)
+        return squared_norm(zero_missing(codes @ dictionary - X)), penalty.total(codes)
 
     error, sparsity = rows.sum(sums, coding_width(penalty), CODING_BLOCK_ROWS)
     decay = weight_decay / 2 * squared_norm(dictionary)

@@ -1,6 +1,7 @@
 """The compiler settings that all kernels share."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import numba
@@ -19,7 +20,10 @@ _INLINED: dict[str, Any] = {
 
 def kernel(function: Function) -> Function:
     """Compile on first use and cache on disk; the result releases the GIL."""
-    return cast(Function, numba.njit(cache=True, nogil=True, **_OPTIONS)(function))
+    compiled: Any = numba.njit(nogil=True, **_OPTIONS)(function)
+    with suppress(RuntimeError):  # Raised where no folder is writable.
+        compiled.enable_caching()
+    return cast(Function, compiled)
 
 
 def step(function: Function) -> Function:

@@ -10,6 +10,7 @@ import numpy as np
 from skufldl._core.arrays import (
     Array,
     beside,
+    has_missing,
     like,
     namespace,
     row_dots,
@@ -17,6 +18,7 @@ from skufldl._core.arrays import (
     take_rows,
     to_numpy,
     unit_rows,
+    zero_missing,
 )
 from skufldl._core.blocks import Rows
 from skufldl._core.coding import (
@@ -25,6 +27,7 @@ from skufldl._core.coding import (
     coding_width,
     make_solver,
     scipy_codes,
+    skipping_missing,
 )
 from skufldl._core.dictionary_updates import Statistics, Update, forget_atoms
 from skufldl._core.penalty import Penalty
@@ -54,7 +57,7 @@ def _is_checkpoint(step: int) -> bool:
 
 def atoms_from_rows(rows: Rows, n_atoms: int, rng: np.random.Generator) -> Array:
     """Start atoms as random rows, with noise to tell equal or zero rows apart."""
-    sample = rows.sample(n_atoms, rng).gather()
+    sample = zero_missing(rows.sample(n_atoms, rng).gather())
     chosen = beside(sample, np.resize(rng.permutation(sample.shape[0]), n_atoms))
     noise = unit_rows(like(sample, rng.standard_normal((n_atoms, sample.shape[1]))))
     return unit_rows(unit_rows(take_rows(sample, chosen)) + 0.1 * noise)
@@ -111,7 +114,7 @@ class DictionaryLearner:
 
     def _encoder(self, dictionary: Array) -> Callable[[Array], Array]:
         if self.scipy_solver is None:
-            return make_solver(dictionary, self.penalty).approximate
+            return skipping_missing(make_solver(dictionary, self.penalty).approximate)
         return partial(
             scipy_codes,
             dictionary=dictionary,
@@ -125,6 +128,10 @@ class DictionaryLearner:
 
         def sums(X: Array) -> tuple[Array, ...]:
             codes = encode(X)
+            if has_missing(
+                X
+            ):  # Filled with their own reconstruction, they pull no way.
+                X = xp.where(xp.isnan(X), codes @ self.dictionary, X)
             return (
                 codes.T @ codes,
                 codes.T @ X,
@@ -187,7 +194,7 @@ class DictionaryLearner:
         """Point these atoms at the largest errors in a sample of the batch."""
         xp = namespace(before)
         X = batch.sample(max(CODING_BLOCK_ROWS, len(dead)), self.rng).gather()
-        residuals = X - encode(X) @ before
+        residuals = zero_missing(X - encode(X) @ before)
         errors = to_numpy(row_dots(residuals, residuals))
         worst = np.argsort(-errors, kind="stable")[
             : min(len(dead), np.count_nonzero(errors))

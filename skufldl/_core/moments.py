@@ -6,20 +6,25 @@ from typing import Any, NamedTuple
 from skufldl._core.arrays import (
     Array,
     as_float64,
+    at_least,
     cast,
     namespace,
     row_dots,
     squared_norm,
+    zero_missing,
 )
 from skufldl._core.blocks import Rows
 
+_BULK_ROWS, _BULK_SHARE = 512, 0.97
+
 
 class Moments(NamedTuple):
-    """A summary of the data, in double precision."""
+    """A summary of the entries that are not NaN, in double precision."""
 
     mean: Array
-    variance: float  # about `mean`, averaged over the columns
-    low: float
+    variance: float  # about `mean`, averaged over the entries
+    counts: Array  # of entries in each column
+    low: float  # These two mean nothing if any entry is NaN.
     high: float
 
 
@@ -27,22 +32,41 @@ def measure_moments(rows: Rows) -> Moments:
     """Summarise the rows in one pass, merging blocks by Chan's formula."""
     xp = namespace(rows.data)
     # Measured from one of its own entries, a constant column is exactly zero.
-    origin = as_float64(rows.first())[0, :]
+    origin = zero_missing(as_float64(rows.first()))[0, :]
 
-    def summarise(block: Array) -> tuple[int, Array, Array, float, float]:
-        deviations = as_float64(block) - origin
-        mean = xp.mean(deviations, axis=0)
-        deviations -= mean
+    def summarise(block: Array) -> tuple[Array, Array, Array, float, float]:
         low, high = float(xp.min(block)), float(xp.max(block))
-        return block.shape[0], mean, squared_norm(deviations), low, high
+        deviations, counts = as_float64(block) - origin, 0 * origin + block.shape[0]
+        if math.isnan(low):
+            counts = xp.sum(as_float64(~xp.isnan(block)), axis=0)
+        mean = xp.sum(zero_missing(deviations), axis=0) / at_least(counts, 1.0)
+        deviations -= mean
+        return counts, mean, squared_norm(zero_missing(deviations)), low, high
 
-    count, mean, scatter, low, high = 0, 0.0, 0.0, math.inf, -math.inf
-    for size, block_mean, block_scatter, block_low, block_high in rows.map(summarise):
-        shift, share = block_mean - mean, size / (count + size)
-        scatter += float(block_scatter + squared_norm(shift) * count * share)
-        mean, count = mean + shift * share, count + size
+    counts, mean, scatter, low, high = 0 * origin, 0.0, 0.0, math.inf, -math.inf
+    for sizes, block_mean, block_scatter, block_low, block_high in rows.map(summarise):
+        shift, share = block_mean - mean, sizes / at_least(counts + sizes, 1.0)
+        scatter += float(block_scatter + xp.sum(shift * shift * counts * share))
+        mean, counts = mean + shift * share, counts + sizes
         low, high = min(low, block_low), max(high, block_high)
-    return Moments(origin + mean, scatter / (count * origin.shape[0]), low, high)
+    variance = scatter / max(float(xp.sum(counts)), 1)
+    return Moments(origin + mean, variance, counts, low, high)
+
+
+def bulk_variance(rows: Rows) -> float:
+    """Return a generous bound on the variance of all but the most extreme rows.
+
+    It comes from distances within pairs of rows, which no outlier elsewhere shifts.
+    """
+    xp, sample = namespace(rows.data), rows.thinned(math.ceil(len(rows) / _BULK_ROWS))
+
+    def distances(block: Array) -> Array:
+        block, half = as_float64(block), block.shape[0] // 2
+        differences = zero_missing(block[:half, :] - block[half : 2 * half, :])
+        return row_dots(differences, differences) / (2 * block.shape[1])
+
+    ordered = xp.sort(xp.concat(list(sample.map(distances))))
+    return float(ordered[int(_BULK_SHARE * ordered.shape[0]) - 1])
 
 
 def remove_row_means(block: Array) -> Array:

@@ -2,7 +2,13 @@
 
 from dataclasses import dataclass, replace
 
-from skufldl._core.arrays import Array, as_float64, namespace, squared_norm
+from skufldl._core.arrays import (
+    Array,
+    as_float64,
+    namespace,
+    squared_norm,
+    zero_missing,
+)
 from skufldl._core.groups import Groups
 
 
@@ -51,6 +57,6 @@ def code_cost(
     codes: Array, X: Array, dictionary: Array, penalty: Penalty
 ) -> tuple[float, Array]:
     """Return the error plus the penalty, summed over the rows, and its gradient."""
-    residual = codes @ dictionary - X
+    residual = zero_missing(codes @ dictionary - X)
     value = squared_norm(residual) / 2 + penalty.total(codes)
     return float(value), residual @ dictionary.T + penalty.gradient(codes)

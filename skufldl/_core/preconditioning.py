@@ -9,7 +9,15 @@ from collections.abc import Callable
 
 import numpy as np
 
-from skufldl._core.arrays import Array, at_least, cast, identity, like, namespace
+from skufldl._core.arrays import (
+    Array,
+    at_least,
+    cast,
+    identity,
+    like,
+    namespace,
+    to_numpy,
+)
 from skufldl._core.backprop import (
     MIN_ACTIVITY,
     AutoencoderProblem,
@@ -62,6 +70,15 @@ class PrincipalAxes:
             others = xp.sum(sample**2, axis=1) - xp.sum(self.squares, axis=1)
             others = at_least(others, 0.0)[:, None] / self._n_others
             self.squares = xp.concat([self.squares, others], axis=1)
+
+    def leading_variance(self, n_axes: int) -> float:
+        """Return the variance along that many axes, for data whose mean one is 1."""
+        xp, d = namespace(self.squares), self.sample.shape[1]
+        variances = np.sort(to_numpy(xp.mean(self.squares, axis=0)))
+        share = float(variances[-n_axes:].sum()) / (
+            float(xp.sum(self.sample**2)) / self.sample.shape[0] or 1.0
+        )
+        return d * (share or 1.0)
 
     def enter(self, matrix: Array, scale: Array) -> Array:
         """Scale rows along each axis; a last scale serves all the axes left out."""

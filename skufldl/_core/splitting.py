@@ -14,6 +14,7 @@ from array_api_compat import device
 from skufldl._core.arrays import (
     Array,
     at_least,
+    cast,
     namespace,
     row_dots,
     take_rows,
@@ -30,6 +31,8 @@ _CHECKS_TO_RETUNE = 5
 _MAX_RETUNE = 3.0
 # Learning gained nothing from more steps than these.
 _ROUGH_STEPS_GROUPED, _ROUGH_STEPS_SINGLE = 3, 20
+# Missing entries start at zero, and take this many times as long to settle.
+_ROUGH_STEPS_FOR_HOLES = 4
 # A row whose correlations are below this share of alpha is scaled as if they were not.
 _SMALLEST_UNIT = 0.1
 
@@ -44,11 +47,15 @@ class _Batch:
     unreachable: Array  # (n,), the squared norm outside the atoms' span
     copies: Copies
     reflected: Array  # (k, n)
+    # Only with missing entries, each (d, n):
+    known: Array = None  # the samples, zero where missing
+    missing: Array = None  # 1 where missing
 
     def keep(self, samples: Array) -> None:
         xp = namespace(samples)
-        for name in ("unit", "ridge", "targets", "unreachable", "reflected"):
-            setattr(self, name, xp.take(getattr(self, name), samples, axis=-1))
+        for name, values in list(vars(self).items()):
+            if name != "copies" and values is not None:
+                setattr(self, name, xp.take(values, samples, axis=-1))
         self.copies.keep(samples)
 
     def retune(self, before: tuple[Array, Array]) -> None:
@@ -62,12 +69,17 @@ class _Batch:
         self.unit = self.unit / ratio
         self.ridge = self.ridge * ratio
         self.targets = self.targets * ratio
+        self.known = None if self.known is None else self.known * ratio
         self.unreachable = self.unreachable * ratio**2
         self.reflected = self.copies.magnify(ratio)
 
 
 class SplittingSolver:
-    """Codes for one dictionary, in its dtype and on its device."""
+    """Codes for one dictionary, in its dtype and on its device.
+
+    Where `missing` is given, it marks entries of `X` that are zero and do not count.
+    Each step then fills them with the last step's reconstruction.
+    """
 
     def __init__(self, dictionary: Array, penalty: Penalty, tol: float = 0.0) -> None:
         xp, (k, d) = namespace(dictionary), dictionary.shape
@@ -90,18 +102,19 @@ class SplittingSolver:
         self._atoms = atoms @ basis
         self._basis = basis if span is None else span @ basis
 
-    def approximate(self, X: Array) -> Array:
+    def approximate(self, X: Array, missing: Array = None) -> Array:
         """Return codes that are good enough to learn from."""
-        batch, grouped = self._start(X), self._penalty.groups.size > 1
+        batch, grouped = self._start(X, missing), self._penalty.groups.size > 1
         n_steps = _ROUGH_STEPS_GROUPED if grouped else _ROUGH_STEPS_SINGLE
+        n_steps *= 1 if missing is None else _ROUGH_STEPS_FOR_HOLES
         return self._run(batch, n_steps, certify=False)[0]
 
-    def solve(self, X: Array) -> Array:
+    def solve(self, X: Array, missing: Array = None) -> Array:
         """Return codes whose relative duality gap is at most `tol`, row by row.
 
         A row keeps the first codes that pass, so other rows have no say in them.
         """
-        xp, batch = namespace(X), self._start(X)
+        xp, batch = namespace(X), self._start(X, missing)
         waiting = xp.arange(X.shape[0], device=device(X))
         solved_rows, solved_codes = [], []
         for check in range(1, _MAX_CHECKS + 1):
@@ -123,7 +136,7 @@ class SplittingSolver:
                 batch.keep(rest)
         return take_rows(xp.concat(solved_codes), xp.argsort(xp.concat(solved_rows)))
 
-    def _start(self, X: Array) -> _Batch:
+    def _start(self, X: Array, missing: Array) -> _Batch:
         xp, penalty = namespace(X), self._penalty
         X = X / self._row_unit
         targets = self._basis.T @ X.T
@@ -139,6 +152,8 @@ class SplittingSolver:
             unreachable=unreachable / unit / unit,
             copies=Copies.at_zero(penalty, math.sqrt(penalty.epsilon) / unit),
             reflected=zeros(X, self._atoms.shape[0], X.shape[0]),
+            known=None if missing is None else X.T / unit,
+            missing=None if missing is None else cast(missing, X.dtype).T,
         )
 
     def _run(self, batch: _Batch, n_steps: int, certify: bool) -> tuple[Array, Array]:
@@ -153,30 +168,62 @@ class SplittingSolver:
             batch.reflected, moves = batch.copies.step(
                 codes, certify and step == n_steps
             )
-        codes = batch.copies.sparsify(codes)
-        gaps = (
-            self._gaps(batch, codes, batch.ridge * correction, moves)
-            if certify
-            else None
-        )
+            if batch.missing is not None:
+                fitted = self._basis @ (batch.targets - batch.ridge * correction)
+                batch.targets = self._basis.T @ (batch.known + batch.missing * fitted)
+        codes, gaps = batch.copies.sparsify(codes), None
+        if certify and batch.missing is None:
+            residual = batch.targets - self._atoms.T @ codes
+            dual = batch.ridge * correction
+            gaps = self._gaps(
+                batch, codes, batch.targets, residual, dual, moves, batch.unreachable
+            )
+        elif certify:
+            gaps = self._gaps_with_holes(batch, codes, fitted, correction, moves)
         return (codes * (batch.unit * self._code_unit)).T, gaps
 
-    def _gaps(self, batch: _Batch, codes: Array, dual: Array, moves: Array) -> Array:
+    def _gaps_with_holes(
+        self,
+        batch: _Batch,
+        codes: Array,
+        fitted: Array,
+        correction: Array,
+        moves: Array,
+    ) -> Array:
+        """Return `_gaps` for a dual variable that is zero at the missing entries."""
+        xp, seen = namespace(codes), 1 - batch.missing
+        residual = batch.known - seen * (self._basis @ (self._atoms.T @ codes))
+        dual = batch.known - seen * fitted
+        # Zeroing them changes the correlations. Each atom's groups share its change.
+        change = self._atoms @ (self._basis.T @ dual / batch.ridge - correction)
+        extra = self._penalty.groups.pool((self._share * change) ** 2)
+        moves = (xp.sqrt(moves) + xp.sqrt(extra)) ** 2
+        return self._gaps(batch, codes, batch.known, residual, dual, moves, 0.0)
+
+    def _gaps(
+        self,
+        batch: _Batch,
+        codes: Array,
+        targets: Array,
+        residual: Array,
+        dual: Array,
+        moves: Array,
+        unreachable: Array,
+    ) -> Array:
         """Return each sample's duality gap, relative to its objective.
 
         `dual` is the regression's residual. Its correlations split into one vector
         for each group, of norm ``ridge * sqrt(moves)``; feasible ones stay in alpha.
         """
         xp, alpha, pins = namespace(codes), batch.ridge * RADIUS, batch.copies.pin_codes
-        residual = batch.targets - self._atoms.T @ codes
         norms = xp.sqrt(self._penalty.groups.pool(codes * codes) + pins * pins)
         primal = xp.sum(residual * residual, axis=0) / 2 + alpha * xp.sum(norms, axis=0)
 
         excess = at_least(xp.sqrt(xp.max(moves, axis=0)) / RADIUS, 1.0)
         dual = dual / excess
-        bound = xp.sum(dual * (batch.targets - dual / 2), axis=0)
+        bound = xp.sum(dual * (targets - dual / 2), axis=0)
         if self._penalty.epsilon:
             slack = at_least(1 - moves / (RADIUS * excess) ** 2, 0.0)
             bound += alpha * pins * xp.sum(xp.sqrt(slack), axis=0)
         tiny = float(xp.finfo(codes.dtype).smallest_normal)
-        return (primal - bound) / at_least(primal + batch.unreachable / 2, tiny)
+        return (primal - bound) / at_least(primal + unreachable / 2, tiny)

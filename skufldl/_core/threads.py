@@ -129,9 +129,9 @@ class Workers:
             yield running.popleft().result()
 
     def close(self) -> None:
-        """Drop the tasks that have not started, and wait for the others."""
+        """Drop the tasks that have not started, and let the others end unwatched."""
         if self._pool is not None:
-            self._pool.shutdown(cancel_futures=True)
+            self._pool.shutdown(wait=False, cancel_futures=True)
 
 
 @contextmanager

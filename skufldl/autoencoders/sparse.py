@@ -10,10 +10,12 @@ from skufldl._core.autoencoder_training import train_autoencoder
 from skufldl._core.backprop import AutoencoderProblem, Weights, sigmoid_layer
 from skufldl._core.blocks import Rows
 from skufldl._core.moments import Moments, measure_moments, standardize
+from skufldl._core.preconditioning import SAMPLE_ROWS, PrincipalAxes
 from skufldl._core.progress import Objective, Report
 from skufldl._learner import Learner
 from skufldl._validation import (
     check_integer,
+    check_no_outliers,
     check_number,
     check_option,
     fitted_beside,
@@ -148,18 +150,24 @@ class SparseAutoencoder(Learner):
     ) -> bool:
         xp, example, moments = namespace(rows.data), rows.first(), measure_moments(rows)
         mean, scale = moments.mean, spread_of(moments.variance)
+        self._check_size(self.n_components, n_products=self.n_components)
+        if "auto" in (self.sparsity_weight, self.weight_decay):
+            check_no_outliers(
+                rows, moments.variance, "sparsity_weight and weight_decay"
+            )
         self._choose_output(moments, resume)
-        self._choose_penalties(mean, scale)
+        prepare = partial(standardize, mean=mean, scale=scale, dtype=xp.float32)
+        standard_rows = rows.prepared(prepare).cached()
+        axes = PrincipalAxes(standard_rows.sample(SAMPLE_ROWS, rng).gather(), rng)
+        self._choose_penalties(mean, scale, axes)
         problem = self._problem(mean, scale)
         start: Weights | int = self.n_components
         if resume:
             self._check_resumable(self.n_components)
             start = problem.to_standard_units(self._weights(mean))
 
-        prepare = partial(standardize, mean=mean, scale=scale, dtype=xp.float32)
-        standard_rows = rows.prepared(prepare).cached()
         weights, converged = train_autoencoder(
-            problem, standard_rows, start, self.max_iter, self.tol, rng,
+            problem, standard_rows, axes, start, self.max_iter, self.tol, rng,
             lambda objective: report(objective.scaled(scale**2)),
         )  # fmt: skip
         (
@@ -191,9 +199,10 @@ class SparseAutoencoder(Learner):
             )
         self.output_activation_: str = choice
 
-    def _choose_penalties(self, mean: Array, scale: float) -> None:
+    def _choose_penalties(self, mean: Array, scale: float, axes: PrincipalAxes) -> None:
         target = float(self.sparsity_target)
-        variance_per_unit = scale**2 * mean.shape[0] / int(self.n_components)
+        k = int(self.n_components)
+        variance_per_unit = scale**2 * axes.leading_variance(k) / k
         if self.sparsity_weight == "auto":
             self.sparsity_weight_ = _AUTO_SPARSITY * variance_per_unit / target
         else:

@@ -9,7 +9,7 @@ from sklearn.base import ClassifierMixin, ClassNamePrefixFeaturesOutMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
 
-from skufldl._base import FloatTransformer, IterativeMixin
+from skufldl._base import IterativeMixin, RowTransformer
 from skufldl._core.arrays import float_dtype
 from skufldl._core.blocks import Rows, open_rows
 from skufldl._core.moments import measure_moments, standardize
@@ -33,7 +33,7 @@ _AUTO_FIRST_DECAY, _AUTO_DECAY = 10.0, 0.3
 
 
 class StackedAutoencoderClassifier(
-    ClassNamePrefixFeaturesOutMixin, IterativeMixin, ClassifierMixin, FloatTransformer
+    ClassNamePrefixFeaturesOutMixin, IterativeMixin, ClassifierMixin, RowTransformer
 ):
     """Pretrain autoencoders layer by layer, add a softmax, and fine-tune the whole.
 
@@ -142,7 +142,7 @@ class StackedAutoencoderClassifier(
         self._check_parameters(encoder)
         rng = np.random.default_rng(self.random_state)
         with unchanged_on_failure(self):
-            X, y = validate_data(self, flatten_patches(X), y)
+            X, y = validate_data(self, flatten_patches(X), y, accept_sparse="csr")
             labelled, labels = self._encode_labels(y)
             encoder = clone_nested(
                 encoder, rng, n_jobs=self.n_jobs, verbose=self.verbose
@@ -216,7 +216,7 @@ class StackedAutoencoderClassifier(
             layer._check_parameters()
 
     def _encode_labels(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Set `classes_`; return which rows are labelled, and their classes' numbers."""
+        """Set `classes_`; return which rows are labelled, and their class numbers."""
         # NumPy turns a -1 among strings into "-1".
         marker = str(self.unlabeled) if y.dtype.kind == "U" else self.unlabeled
         labelled = np.full(len(y), True) if self.unlabeled is None else y != marker

@@ -22,11 +22,12 @@ from skufldl._core.arrays import (
     squared_norm,
     unit_rows,
 )
-from skufldl._core.blocks import Rows
+from skufldl._core.blocks import Rows, open_rows
 from skufldl._core.coding import (
     CODING_BLOCK_ROWS,
     coding_objective,
     make_solver,
+    skipping_missing,
 )
 from skufldl._core.dictionary_learning import DictionaryLearner
 from skufldl._core.dictionary_updates import Update, ridge_solution
@@ -37,6 +38,7 @@ from skufldl._learner import Learner
 from skufldl._validation import (
     check_floats,
     check_integer,
+    check_no_outliers,
     check_number,
     check_option,
     fitted_beside,
@@ -69,6 +71,7 @@ class Coder(Learner):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
         tags.array_api_support = not any(self._host_only_options().values())
         return tags
 
@@ -113,6 +116,7 @@ class Coder(Learner):
         xp, example = namespace(rows.data), rows.first()
         start = self._given_dictionary(example, resume)
         n_atoms = self._count_atoms(None if start is None else start.shape[0], rows)
+        self._check_size(n_atoms, n_products=n_atoms)
         scale = self._choose_units(rows)
         if not resume:
             self._n_updates, self._update_memory = 0, {}
@@ -180,7 +184,13 @@ class Coder(Learner):
         )
         offset = float(squared_norm(moments.mean - as_float64(self.mean_))) / d
         spread = spread_of(moments.variance + offset)
+        if self.max_iter and not xp.all(moments.counts > 0):
+            raise ValueError(
+                f"Column {int(xp.argmin(moments.counts))} of X is all NaN, so nothing "
+                "can be learned about it; drop it."
+            )
         if self.alpha == "auto":
+            check_no_outliers(rows, moments.variance, "alpha")
             # A tenth of a row's norm, but in wide data no more than one entry's size.
             self.alpha_ = self._auto_alpha(spread * min(1.0, math.sqrt(d) / 10))
         else:
@@ -223,7 +233,8 @@ class Coder(Learner):
         (atoms,) = fitted_beside(rows.data, self.components_)
         dtype = xp.float64 if self.transform_tol < _FLOAT32_GAP else atoms.dtype
         solver = make_solver(cast(atoms, dtype), penalty, self.transform_tol)
-        yield lambda block: cast(solver.solve(cast(block, dtype)), block.dtype)
+        solve = skipping_missing(solver.solve)
+        yield lambda block: cast(solve(cast(block, dtype)), block.dtype)
         if solver.missed_gaps:
             self._warn(
                 f"left a duality gap of {max(solver.missed_gaps):.1e}, above "
@@ -245,6 +256,16 @@ class Coder(Learner):
                 lambda X: sparse.csr_array(output(X)), k, CODING_BLOCK_ROWS
             )
             return sparse.vstack(list(blocks), format="csr")
+
+    def _rebuild(self, X: Array) -> Array:
+        """Return the reconstructions of checked rows, whatever `transform` gives."""
+        self._check_library(X, "transform")
+        with open_rows(X, self.n_jobs) as rows, self._encoding(rows) as encode:
+            return self._centred(rows).stack(
+                lambda block: self._decode(encode(block)),
+                self.n_features_in_,
+                CODING_BLOCK_ROWS,
+            )
 
     def _output_of(self, encode: Callable[[Array], Array]) -> Callable[[Array], Array]:
         return encode

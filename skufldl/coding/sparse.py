@@ -25,6 +25,8 @@ class SparseCoder(Coder):
     and `transform` minimises the same over the codes, which by default is the lasso.
     Unlike scikit-learn's class of this name, it learns its dictionary.
 
+    Entries that are NaN are left out of the error, so ``inverse_transform`` imputes.
+
     Parameters
     ----------
     n_components : int, default=None

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, clone
 
-from skufldl._base import FloatTransformer
+from skufldl._base import RowTransformer
 from skufldl._core.arrays import Array, as_float64, namespace, squared_norm
 from skufldl._core.blocks import open_rows
 from skufldl._core.filter_bank import soft_threshold
@@ -22,7 +22,7 @@ from skufldl._validation import (
 _AUTO_THRESHOLD = 0.5
 
 
-class ThresholdEncoder(ClassNamePrefixFeaturesOutMixin, FloatTransformer):
+class ThresholdEncoder(ClassNamePrefixFeaturesOutMixin, RowTransformer):
     """Get filters ``D`` from any learner; encode as ``max(0, ±x D' - threshold)``.
 
     This costs one matrix product, and classifies about as well as solving for sparse

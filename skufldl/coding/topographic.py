@@ -31,6 +31,8 @@ class TopographicSparseCoder(Coder):
 
     Atoms that fire together cost less inside one group, so they gather.
 
+    Entries that are NaN are left out of the error, so ``inverse_transform`` imputes.
+
     Parameters
     ----------
     n_components : int, default=None

@@ -1,5 +1,6 @@
 """Functions on whole images."""
 
+from skufldl.image.restoration import denoise, inpaint
 from skufldl.image.whitening import whiten_images
 
-__all__ = ["whiten_images"]
+__all__ = ["denoise", "inpaint", "whiten_images"]

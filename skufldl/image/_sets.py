@@ -10,6 +10,7 @@ from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
 from skufldl._core.arrays import Array, float_dtype, namespace
+from skufldl._validation import unmask
 
 Container = Literal["array", "list", "rows"]
 
@@ -92,7 +93,7 @@ def _check_image(image: Any, index: int) -> Array:
             f"Image {index} has shape {tuple(np.shape(image))}; an image is (height, "
             "width) or (height, width, channels)."
         )
-    return check_array(image, allow_nd=True, input_name=f"image {index}")
+    return check_array(unmask(image), allow_nd=True, input_name=f"image {index}")
 
 
 def _check_stack(X: Any) -> Array:
@@ -106,7 +107,7 @@ def _check_stack(X: Any) -> Array:
             f"X has shape {tuple(X.shape)}; images are (n, height, width) or (n, "
             "height, width, channels)."
         )
-    return check_array(X, allow_nd=True, input_name="X")
+    return check_array(unmask(X), allow_nd=True, input_name="X")
 
 
 def read_images(
@@ -125,7 +126,7 @@ def read_images(
     elif estimator is None:
         raise ValueError("Expected a list or an array of images; pass one as [image].")
     else:
-        rows = validate_data(estimator, X, reset=reset)
+        rows = validate_data(estimator, unmask(X), reset=reset)
         return ImageSet([_unflatten(rows, image_shape)], "rows")
     if estimator is not None and reset:
         for stale in ("n_features_in_", "feature_names_in_"):

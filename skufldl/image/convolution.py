@@ -35,7 +35,7 @@ from skufldl.image._folding import fold
 from skufldl.image._sets import ImageSet, read_images
 from skufldl.preprocessing import ZCA, ContrastNormalizer
 
-_DEFAULT_ATOMS = 400
+_DEFAULT_ATOMS = 200
 # The default encoder gets no more than one atom for this many patches.
 _PATCHES_PER_ATOM = 10
 
@@ -54,14 +54,14 @@ class ConvolutionalFeatures(ClassNamePrefixFeaturesOutMixin, FloatTransformer):
         then a `ThresholdEncoder` or a `SparseAutoencoder`.
     n_components : int, default=None
         Number of atoms of the default encoder, each of which gives two codes. None
-        takes 400, or fewer if there are few patches.
+        takes 200, or fewer if there are few patches.
     patch_size : int or (int, int), default=5
         Height and width of a window.
     stride : int or (int, int), default=1
         Pixels from one encoded window to the next.
     n_patches : int, default=100_000
         How many patches `fit` samples from all the images together.
-    pool_grid : int or (int, int), default=3
+    pool_grid : int or (int, int), default=4
         Rows and columns of cells to pool over.
     pooling : {"mean", "max"}, default="mean"
         How a cell's codes are combined.
@@ -110,7 +110,7 @@ class ConvolutionalFeatures(ClassNamePrefixFeaturesOutMixin, FloatTransformer):
         patch_size: int | tuple[int, int] = 5,
         stride: int | tuple[int, int] = 1,
         n_patches: int = 100_000,
-        pool_grid: int | tuple[int, int] = 3,
+        pool_grid: int | tuple[int, int] = 4,
         pooling: str = "mean",
         power: float | str = "auto",
         image_shape: tuple[int, ...] | None = None,

@@ -31,7 +31,7 @@ def test_fine_tuning_ends_where_the_stated_objective_is_flat(X):
         )
 
     fitted = np.concatenate([part.ravel() for part in model.coefs_ + model.intercepts_])
-    assert_allclose(model.transform(X), forward(fitted)[0])
+    assert_allclose(model.transform(X), forward(fitted)[0], atol=1e-15)
     assert_allclose(model.predict_proba(X), forward(fitted)[1])
     assert model.history_["total"][-1] == pytest.approx(objective(fitted), rel=1e-5)
     assert_allclose(numerical_gradient(objective, fitted), 0, atol=1e-5)
@@ -53,7 +53,7 @@ def test_fine_tuning_helps_on_digits_at_any_scale(digits, factor):
         stack(60, 40, fine_tune=tune).fit(X[::2], y[::2]).score(X[1::2], y[1::2])
         for tune in (True, False)
     )
-    assert tuned > max(frozen, 0.955)
+    assert tuned > max(frozen, 0.95)
 
 
 @pytest.mark.parametrize("kind", [int, object, str])

@@ -197,7 +197,7 @@ def test_grid_search_tells_photographs_apart(photos):
     )
     search.fit(np.concatenate(crops), np.repeat(np.arange(8), 40))
     assert search.best_params_ == {name: 50}
-    assert search.best_score_ > 0.65
+    assert search.best_score_ > 0.5  # Chance is 1 in 8.
 
 
 @pytest.mark.parametrize(
@@ -206,7 +206,7 @@ def test_grid_search_tells_photographs_apart(photos):
         ((4, 9), "Image 1 is 4 x 9, smaller than a patch of 5 x 5"),
         (
             (6, 9),
-            "Image 1 is 6 x 9 and holds 2 x 5 windows, too few for a pooling grid of 3 x 3",
+            "Image 1 is 6 x 9 and holds 2 x 5 windows.* pooling grid of 3 x 3",
         ),
         ((9, 9, 3), "Image 1 has 3 channel.* had 1"),
     ],

@@ -1,0 +1,154 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from PIL import Image
+from scipy.io import savemat
+
+from skufldl.__main__ import main
+from skufldl.datasets import load_images, load_photos
+from skufldl.image import whiten_images
+
+RGB = np.uint8(255 * load_photos(color=True)[0][100:124, 200:232])
+PICTURE, GREY = Image.fromarray(RGB), RGB[..., 1]
+
+
+def rotated_jpeg(path):
+    exif = Image.Exif()
+    exif[0x0112] = 6  # Shown turned a quarter clockwise.
+    PICTURE.rotate(90, expand=True).save(path, exif=exif, quality=100, subsampling=0)
+
+
+@pytest.mark.parametrize(
+    ("name", "save", "tolerance"),
+    [
+        ("plain.png", PICTURE.save, 0),
+        ("Été à Paris.PNG", PICTURE.save, 0),
+        ("alpha.png", PICTURE.convert("RGBA").save, 0),
+        ("palette.png", PICTURE.quantize().save, 0.06),
+        ("plain.tiff", PICTURE.save, 0),
+        ("rotated.JPG", rotated_jpeg, 0.03),
+        (
+            "cmyk.jpeg",
+            lambda path: PICTURE.convert("CMYK").save(path, quality=100),
+            0.03,
+        ),
+        ("bytes.npy", lambda path: np.save(path, RGB), 0),
+        (
+            "floats.npy",
+            lambda path: np.save(path, np.asfortranarray(RGB / 255, ">f8")),
+            0,
+        ),
+        ("set.npz", lambda path: np.savez(path, images=RGB[None], labels=[1]), 0),
+        (
+            "colour.mat",
+            lambda path: savemat(path, {"image": RGB, "n": 1, "note": "hi"}),
+            0,
+        ),
+    ],
+)
+def test_colour_picture_is_the_same_in_every_format(tmp_path, name, save, tolerance):
+    save(tmp_path / name)
+    for color, expected in [
+        (True, RGB / 255),
+        (False, RGB @ [0.299, 0.587, 0.114] / 255),
+    ]:
+        (image,) = load_images(tmp_path, color=color)
+        assert image.dtype == np.float32
+        assert_allclose(image, expected, atol=tolerance + 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("name", "pixels"),
+    [
+        ("8.png", GREY),
+        ("16.png", GREY * np.uint16(257)),
+        ("16.pgm", GREY * np.uint16(257)),
+        ("16.tif", (GREY * np.uint16(257)).astype(">u2")),
+        ("float.tif", np.float32(GREY / 255)),
+    ],
+)
+def test_grey_picture_is_the_same_at_every_depth(tmp_path, name, pixels):
+    Image.fromarray(pixels).save(tmp_path / name)
+    assert_allclose(load_images(tmp_path / name)[0], GREY / 255, atol=1e-6)
+    assert_allclose(
+        load_images(tmp_path / name, color=True)[0][..., 2], GREY / 255, atol=1e-6
+    )
+
+
+def test_transparency_shows_white(tmp_path):
+    Image.new("LA", (2, 2), (0, 51)).save(tmp_path / "faint.png")
+    assert_allclose(load_images(tmp_path)[0], 0.8)
+
+
+def test_folder_gives_its_images_in_order_without_strays(tmp_path):
+    (tmp_path / "b").mkdir()
+    PICTURE.save(
+        tmp_path / "a.tif", save_all=True, append_images=[PICTURE.resize((5, 6))]
+    )
+    Image.fromarray(GREY[:9]).save(tmp_path / "b" / "grey.png")
+    for stray in (".DS_Store", "._a.png", "notes.txt", "Thumbs.db"):
+        (tmp_path / stray).write_text("stray")
+    shapes = [image.shape for image in load_images(str(tmp_path), color=True)]
+    assert shapes == [(24, 32, 3), (6, 5, 3), (9, 32, 3)]
+
+
+def test_tutorial_images_lie_along_the_last_axis_and_are_not_whitened_twice(
+    tmp_path, photos
+):
+    crops = np.stack([photo[:40, :50] for photo in photos[:5]])
+    savemat(
+        tmp_path / "IMAGES.mat", {"IMAGES": np.moveaxis(whiten_images(crops), 0, 2)}
+    )
+    np.save(tmp_path / "raw.npy", crops)
+    assert_allclose(load_images(tmp_path / "IMAGES.mat"), whiten_images(crops))
+    for name in ("IMAGES.mat", "raw.npy"):
+        main(
+            [
+                str(tmp_path / name),
+                "--model=coder",
+                "--n-components=9",
+                f"--out={tmp_path / name[:3]}",
+            ]
+        )
+    assert (tmp_path / "IMA/coder.joblib").read_bytes() == (
+        tmp_path / "raw/coder.joblib"
+    ).read_bytes()
+
+
+class Trap:
+    def __reduce__(self):
+        return pytest.exit, ("A file was unpickled.",)
+
+
+def truncated(path):
+    PICTURE.save(path)
+    path.write_bytes(path.read_bytes()[:300])
+
+
+@pytest.mark.parametrize(
+    ("name", "save"),
+    [
+        *[
+            (f"empty.{suffix}", lambda path: path.touch())
+            for suffix in ("png", "npy", "npz", "mat")
+        ],
+        ("cut.png", truncated),
+        ("objects.npy", lambda path: np.save(path, np.array([Trap()]))),
+        ("objects.npz", lambda path: np.savez(path, np.array([Trap()]))),
+        ("labels.npy", lambda path: np.save(path, [1, 2])),
+        ("video.npy", lambda path: np.save(path, np.ones((2, 5, 5, 5)))),
+    ],
+)
+def test_broken_file_is_named(tmp_path, name, save):
+    save(tmp_path / name)
+    with pytest.raises(ValueError, match=name):
+        load_images([tmp_path])
+
+
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
+@pytest.mark.parametrize("limit", [100, 700])
+def test_oversized_picture_is_named(tmp_path, monkeypatch, limit):
+    PICTURE.save(tmp_path / "huge.png")
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", limit)
+    with pytest.raises(ValueError, match=r"huge\.png.*exceeds"):
+        load_images(tmp_path)
