@@ -35,7 +35,7 @@ class LinearSVM:
         matrix[:-1] *= self.step
         return matrix
 
-    def fit(self, X, y, C, max_iter=60):
+    def fit(self, X, y, C, max_iter=30):
         signs = np.where(y[:, None] == np.arange(self.weights.shape[1]), 1, -1).astype(
             np.float32
         )
@@ -48,8 +48,8 @@ class LinearSVM:
                 decay * weights,
             )
             gradient[-1] = 0
-            for rows in range(0, len(X), 512):
-                block, sign = X[rows : rows + 512], signs[rows : rows + 512]
+            for rows in range(0, len(X), 128):
+                block, sign = X[rows : rows + 128], signs[rows : rows + 128]
                 slack = np.maximum(0, 1 - sign * (block @ weights[:-1] + weights[-1]))
                 value += float(np.vdot(slack, slack)) / len(X)
                 slack *= sign * (-2 / len(X))

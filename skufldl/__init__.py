@@ -4,6 +4,7 @@ from skufldl import datasets, image, metrics, objectives, plotting
 from skufldl._core.progress import Objective
 from skufldl.autoencoders.sparse import SparseAutoencoder
 from skufldl.autoencoders.stacked import StackedAutoencoderClassifier
+from skufldl.autoencoders.topk import TopKAutoencoder
 from skufldl.coding.sparse import SparseCoder
 from skufldl.coding.threshold import ThresholdEncoder
 from skufldl.coding.topographic import TopographicSparseCoder
@@ -24,6 +25,7 @@ __all__ = [
     "SparseCoder",
     "StackedAutoencoderClassifier",
     "ThresholdEncoder",
+    "TopKAutoencoder",
     "TopographicSparseCoder",
     "datasets",
     "image",

@@ -54,6 +54,7 @@ class Learner(ClassNamePrefixFeaturesOutMixin, IterativeMixin, RowTransformer, A
         resume = self.warm_start and hasattr(self, "components_")
         with unchanged_on_failure(self):
             X = check_rows(self, X, reset=not resume)
+            self._check_device(X)
             if resume:
                 self._check_library(X, "fit")
             rng = np.random.default_rng(self.random_state)
@@ -141,7 +142,7 @@ class Learner(ClassNamePrefixFeaturesOutMixin, IterativeMixin, RowTransformer, A
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.array_api_support = True
+        tags.array_api_support = not any(self._host_only_options().values())
         return tags
 
     @property
@@ -164,12 +165,26 @@ class Learner(ClassNamePrefixFeaturesOutMixin, IterativeMixin, RowTransformer, A
                 f"{n_components}; keep their number or set warm_start=False."
             )
 
+    def _host_only_options(self) -> dict[str, bool]:
+        """Tell which options are in use that need SciPy or a compiled kernel."""
+        return {}
+
+    def _check_device(self, X: Array) -> None:
+        for name, in_use in self._host_only_options().items():
+            if in_use and not on_host(X):
+                raise ValueError(
+                    f"{name}={getattr(self, name)!r} needs a NumPy array, but X is of "
+                    f"type {type(X).__name__}; convert X, or leave {name} at its "
+                    "default."
+                )
+
     def _check_library(self, X: Array, method: str) -> None:
         check_same_library(X, self.components_, f"{type(self).__name__}.{method}")
 
     def _open(self, X: Any, method: str) -> AbstractContextManager[Rows]:
         X = check_rows(self, X, reset=False)
         self._check_library(X, method)
+        self._check_device(X)
         return open_rows(X, self.n_jobs)
 
     @abstractmethod

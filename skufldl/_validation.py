@@ -76,6 +76,15 @@ def check_pool_size(pool_size: Any) -> None:
         )
 
 
+def check_nonzero_count(count: int, n_components: int) -> None:
+    """Require no more non-zeros than there are components."""
+    if count > n_components:
+        raise ValueError(
+            f"n_nonzero_coefs={count} exceeds n_components={n_components}; lower the "
+            "first or raise the second."
+        )
+
+
 def check_n_jobs(n_jobs: Any) -> None:
     """Require None or a count of threads, which may be negative as in joblib."""
     if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
@@ -134,15 +143,16 @@ def spread_of(variance: float) -> float:
     return spread
 
 
-def check_no_outliers(rows: Rows, variance: float, parameters: str) -> None:
+def check_no_outliers(rows: Rows, variance: float, parameters: str = "") -> None:
     """Refuse to scale parameters by a variance that a few rows account for."""
     if len(rows) < _MIN_ROWS_FOR_OUTLIERS:
         return
     if 0 < (bulk := bulk_variance(rows)) < variance / _MAX_OUTLIER_SHARE:
+        other_way = f", or set {parameters} yourself" if parameters else ""
         raise ValueError(
             f"A few outliers make the variance of X {variance / bulk:.0e} times that "
             "of its other rows, which would all get the same code. Clip or drop the "
-            f"outliers, or set {parameters} yourself."
+            f"outliers{other_way}."
         )
 
 

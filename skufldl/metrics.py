@@ -3,7 +3,9 @@
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from scipy.optimize import linear_sum_assignment
+from sklearn.utils import check_array
 
 from skufldl._core.arrays import (
     Array,
@@ -20,11 +22,18 @@ from skufldl._core.blocks import open_rows
 from skufldl._core.groups import grid_distances
 from skufldl._core.moments import measure_moments
 from skufldl._models import atoms_of, grid_of, last_step
-from skufldl._validation import check_rows
+from skufldl._validation import check_integer, check_rows, flatten_patches
 from skufldl.coding._base import Coder
 
-__all__ = ["dictionary_similarity", "imputation_score", "topographic_order"]
+__all__ = [
+    "dictionary_similarity",
+    "imputation_score",
+    "top_activating_rows",
+    "topographic_order",
+]
 
+# Codes are searched this many rows at a time, so that they need not all be held.
+_SEARCH_ROWS = 2048
 # More would ask for another alpha than complete rows do; fewer would be noisy.
 _HIDDEN_SHARE = 0.1
 
@@ -164,3 +173,51 @@ def dictionary_similarity(A: Any, B: Any) -> float:
         )
     cosines = np.minimum(np.abs(first @ second.T), 1.0)
     return float(cosines[linear_sum_assignment(cosines, maximize=True)].mean())
+
+
+def top_activating_rows(model: Any, X: Any, n: int = 10) -> np.ndarray:
+    """Find the rows that excite each latent most, which is how to read a latent.
+
+    Parameters
+    ----------
+    model : fitted transformer or pipeline
+        Its output's columns are the latents.
+    X : array-like
+        Input to the model. In a pipeline, rows are those of the last step's input.
+    n : int, default=10
+        How many rows to find for each latent.
+
+    Returns
+    -------
+    rows : ndarray of int, of shape (n_latents, n)
+        Row numbers, the most exciting first. Where fewer than `n` rows give a latent
+        a positive value, the rest is -1.
+
+    Examples
+    --------
+    >>> from skufldl import SparseCoder
+    >>> from skufldl.metrics import top_activating_rows
+    >>> X = [[1, 0], [3, 0], [2, 5]]
+    >>> model = SparseCoder(alpha=0.1, dict_init=[[1, 0], [0, 1]], max_iter=0).fit(X)
+    >>> top_activating_rows(model, X, n=2)
+    array([[ 1,  2],
+           [ 2, -1]])
+    """
+    check_integer("n", n)
+    step, X = last_step(model, X)
+    X = X.tocsr() if sparse.issparse(X) else flatten_patches(X)
+    best: Any = None
+    for start in range(0, max(X.shape[0], 1), _SEARCH_ROWS):
+        codes = step.transform(X[start : start + _SEARCH_ROWS])
+        codes = codes if sparse.issparse(codes) else to_numpy(check_array(codes))
+        if best is None:
+            best, rows = np.zeros((codes.shape[1], n)), np.full((codes.shape[1], n), -1)
+        values = np.hstack(
+            [best, (codes.toarray() if sparse.issparse(codes) else codes).T]
+        )
+        # Padding comes first and ties go to the earlier, so zeros never displace it.
+        places = np.argsort(-values, axis=1, kind="stable")[:, :n]
+        best = np.take_along_axis(values, places, axis=1)
+        earlier = np.take_along_axis(rows, np.minimum(places, n - 1), axis=1)
+        rows = np.where(places < n, earlier, start + places - n)
+    return rows

@@ -10,6 +10,7 @@ ROW_ESTIMATORS = [
     skufldl.SparseAutoencoder(4, **SHORT),
     skufldl.SparseCoder(6, **SHORT),
     skufldl.TopographicSparseCoder(6, **SHORT),
+    skufldl.TopKAutoencoder(6, n_nonzero_coefs=2, **SHORT),
     skufldl.StackedAutoencoderClassifier(
         skufldl.SparseAutoencoder(4, **SHORT), **SHORT
     ),

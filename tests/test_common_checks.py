@@ -12,6 +12,7 @@ ESTIMATORS = [
     skufldl.SparseCoder(n_nonzero_coefs=1, positive_code=True),
     skufldl.TopographicSparseCoder(),
     skufldl.TopographicSparseCoder(output="pooled", wrap=False),
+    skufldl.TopKAutoencoder(),
     skufldl.StackedAutoencoderClassifier(),
     skufldl.ThresholdEncoder(skufldl.SparseCoder(random_state=0)),
     skufldl.ConvolutionalFeatures(patch_size=1, pool_grid=1, image_shape=(1, -1)),

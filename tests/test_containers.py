@@ -80,7 +80,7 @@ def test_frames_come_out_with_names(estimator, kind):
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-@pytest.mark.parametrize("estimator", ROW_ESTIMATORS[:4], ids=name_of)
+@pytest.mark.parametrize("estimator", ROW_ESTIMATORS[:5], ids=name_of)
 def test_sparse_rows_are_never_dense_all_at_once(estimator):
     X = sparse.random_array(
         (60_000, 200), density=0.02, format="csr", rng=0, dtype=np.float32

@@ -48,6 +48,7 @@ SHORT = {"max_iter": 10, "tol": 0, "random_state": 0}
         TopographicSparseCoder(16, wrap=False, epsilon=1e-3, output="pooled", **SHORT),
         SparseCoder(16, epsilon=1e-3, positive_code=True, **SHORT),
         SparseCoder(16, epsilon=1e-3, weight_decay=0.01, **SHORT),
+        skufldl.TopKAutoencoder(16, n_nonzero_coefs=3, **SHORT),
         skufldl.ZCA(),
     ],
     ids=repr,

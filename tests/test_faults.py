@@ -86,9 +86,7 @@ def test_works_where_no_cache_can_be_written(tmp_path):
 
 
 def test_kernels_stay_inside_their_arrays(tmp_path):
-    chosen = (
-        "awkward or known_entries or pursuit or smoothed or (plain_loops and encoder0)"
-    )
+    chosen = "awkward or known_entries or pursuit or smoothed or largest or (plain_loops and encoder0)"
     run = subprocess.run(
         [
             sys.executable,
@@ -98,6 +96,7 @@ def test_kernels_stay_inside_their_arrays(tmp_path):
             "-k",
             f"({chosen}) and not f4",
             "tests/coding",
+            "tests/autoencoders",
             "tests/image",
         ],
         cwd=ROOT,
@@ -108,7 +107,7 @@ def test_kernels_stay_inside_their_arrays(tmp_path):
     assert run.returncode == 0, run.stdout
 
 
-@pytest.mark.parametrize("estimator", ESTIMATORS[:3])
+@pytest.mark.parametrize("estimator", ESTIMATORS[:4])
 def test_impossible_sizes_are_refused(estimator, X):
     model = fitted(estimator, X)
     with pytest.raises(ValueError, match=r"GB.*lower n_components"):

@@ -23,6 +23,7 @@ LEARNERS = [
     skufldl.SparseAutoencoder,
     skufldl.SparseCoder,
     skufldl.TopographicSparseCoder,
+    skufldl.TopKAutoencoder,
 ]
 
 

@@ -6,7 +6,11 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from skufldl import SparseCoder, TopographicSparseCoder
-from skufldl.metrics import dictionary_similarity, topographic_order
+from skufldl.metrics import (
+    dictionary_similarity,
+    top_activating_rows,
+    topographic_order,
+)
 
 
 @pytest.mark.parametrize("wrap", [True, False])
@@ -53,3 +57,16 @@ def test_similarity_ignores_order_sign_and_scale(X):
 
 def test_similarity_pairs_each_atom_once():
     assert dictionary_similarity([[1, 0], [1, 0]], np.eye(2)) == 0.5
+
+
+@pytest.mark.parametrize("sparse_output", [False, True])
+def test_top_rows_are_the_largest_codes_across_blocks(sparse_output):
+    X = np.random.default_rng(0).standard_normal((5000, 4))
+    X[3:, 3] = -1
+    X[:3, 3] = [2, 4, 3]
+    model = SparseCoder(
+        alpha=0.1, dict_init=np.eye(4), max_iter=0, sparse_output=sparse_output
+    )
+    rows = top_activating_rows(model.fit(X), X, n=5)
+    assert rows[:3].tolist() == np.argsort(-X.T)[:3, :5].tolist()
+    assert rows[3].tolist() == [1, 2, 0, -1, -1]

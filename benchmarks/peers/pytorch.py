@@ -108,3 +108,51 @@ def zca(X, epsilon):
     centred = X - X.mean(dim=0)
     eigenvalues, axes = torch.linalg.eigh(centred.T @ centred / len(X))
     return centred @ ((axes * (eigenvalues + epsilon).rsqrt()) @ axes.T)
+
+
+def fit_topk(X, n_components, count, n_epochs, rate, batch_size=1024):
+    """Train a top-k autoencoder by Adam, with a sparse decoder; return its function.
+
+    The encoder's rate is a fifth of the decoder's, which tuning found best.
+    """
+    functional, mean, (n, d) = torch.nn.functional, X.mean(dim=0), X.shape
+    scale = (X - mean).std()
+    X = (X - mean) / scale
+    decoder = functional.normalize(torch.randn(n_components, d, device=X.device))
+    bias, centre = X.new_zeros(n_components), X.new_zeros(d)
+
+    def rebuild(rows):
+        values, atoms = functional.linear(rows - centre, encoder, bias).topk(
+            count, sorted=False
+        )
+        return centre + functional.embedding_bag(
+            atoms, decoder, per_sample_weights=values.relu(), mode="sum"
+        )
+
+    encoder, some = decoder.clone(), X[:2000]
+    encoder *= (rebuild(some) * some).sum() / rebuild(some).square().sum()
+    for parameter in (encoder, decoder, bias, centre):
+        parameter.requires_grad_()
+    groups = [
+        {"params": [decoder, bias, centre]},
+        {"params": [encoder], "lr": rate / 5},
+    ]
+    optimizer = torch.optim.Adam(groups, rate, betas=(0.9, 0.99), fused=True)
+    n_steps = n_epochs * (n // batch_size)
+    schedule = torch.optim.lr_scheduler.LambdaLR(
+        optimizer, lambda t: min(1, (t + 1) / 10, 2 * (1 - t / n_steps))
+    )
+    for _ in range(n_epochs):
+        for chosen in torch.randperm(n, device=X.device).split(batch_size)[
+            : n // batch_size
+        ]:
+            optimizer.zero_grad()
+            functional.mse_loss(rebuild(rows := X[chosen]), rows).backward()
+            with torch.no_grad():
+                decoder.grad -= (decoder.grad * decoder).sum(
+                    dim=1, keepdim=True
+                ) * decoder
+                optimizer.step()
+                schedule.step()
+                decoder /= decoder.norm(dim=1, keepdim=True)
+    return torch.no_grad()(lambda rows: rebuild((rows - mean) / scale) * scale + mean)

@@ -115,6 +115,13 @@ def zero_missing(array: Array) -> Array:
     return xp.where(xp.isnan(array), 0.0, array) if has_missing(array) else array
 
 
+def kth_largest(array: Array, k: int) -> Array:
+    """Return a column of each row's `k`-th largest entry."""
+    if array_api_compat.is_torch_array(array):  # Several times faster than sorting.
+        return array.topk(k, sorted=False).values.amin(dim=1, keepdim=True)
+    return namespace(array).sort(array, axis=1, stable=False)[:, -k, None]
+
+
 def row_dots(left: Array, right: Array) -> Array:
     """Return the dot product of each pair of rows."""
     if on_host(left):

@@ -162,7 +162,11 @@ class Rows:
         """Draw rows without replacement; all of them if there are too few."""
         if size >= len(self):
             return self
-        chosen = beside(self.data, np.sort(rng.choice(len(self), size, replace=False)))
+        return self.take(rng.choice(len(self), size, replace=False))
+
+    def take(self, numbers: np.ndarray) -> "Rows":
+        """Return a copy of the rows with these numbers, in the data's order."""
+        chosen = beside(self.data, np.sort(numbers))
         return replace(self, data=take_rows(self.data, chosen))
 
     def sum_with(

@@ -31,28 +31,20 @@ from skufldl._core.coding import (
 )
 from skufldl._core.dictionary_updates import Statistics, Update, forget_atoms
 from skufldl._core.penalty import Penalty
-from skufldl._core.progress import Objective, Report, has_settled
+from skufldl._core.progress import Objective, Report, has_settled, is_checkpoint
 
-# Batches are too noisy to judge progress by, so one fixed sample is scored instead...
+# Batches are too noisy to judge progress by, so one fixed sample is scored instead.
 _MONITOR_ROWS = 2048
-# ...at these updates and their doublings, each time against half as many updates.
-_FIRST_CHECKS = (16, 24)
 # The UFLDL recipe has this length. Its map improves while its objective does not.
 _RECIPE_STEPS = 200
-# An atom is dead once this many rows for each atom have gone by without using it.
-_IDLE_ROWS_PER_ATOM = 8
+# This many rows for each atom give every live one a turn. Remembering more would only
+# slow learning, and an atom that none of them uses is dead.
+_HORIZON_PER_ATOM = 8
 # Twins are looked for early, while a redrawn atom still has time to settle.
 _TWIN_CHECKS = (6, 12, 18, 26, 36, 52, 72)
 _TWIN_COSINE, _CROWDED_COSINE = 0.96, 0.6
 # The average weighs update t as t to this power, so it covers the last fifth or so.
 _AVERAGING = 8
-
-
-def _is_checkpoint(step: int) -> bool:
-    return any(
-        step % first == 0 and (step // first).bit_count() == 1
-        for first in _FIRST_CHECKS
-    )
 
 
 def atoms_from_rows(rows: Rows, n_atoms: int, rng: np.random.Generator) -> Array:
@@ -89,15 +81,15 @@ class DictionaryLearner:
     def learn(self, rows: Rows, max_iter: int, tol: float, report: Report) -> bool:
         """Update the dictionary until it settles; tell whether it did."""
         monitor, scores = rows.sample(_MONITOR_ROWS, self.rng), {}
-        patience = min(len(rows), _IDLE_ROWS_PER_ATOM * len(self.dead) + _MONITOR_ROWS)
+        horizon = min(len(rows), _HORIZON_PER_ATOM * len(self.dead) + _MONITOR_ROWS)
         # Tiny batches start slowly and noisily.
         min_steps = (
             _RECIPE_STEPS if self.scipy_solver else 4 * len(monitor) / self.batch_size
         )
         for step in range(1, max_iter + 1):
             batch = rows.sample(self.batch_size, self.rng)
-            report(self._step(batch, patience))
-            if tol > 0 and _is_checkpoint(step) and step >= min_steps:
+            report(self._step(batch, horizon))
+            if tol > 0 and is_checkpoint(step) and step >= min_steps:
                 scores[step] = coding_objective(
                     monitor,
                     self._encoder(self.result),
@@ -122,7 +114,7 @@ class DictionaryLearner:
             solver=self.scipy_solver,
         )
 
-    def _step(self, batch: Rows, patience: int) -> Objective:
+    def _step(self, batch: Rows, horizon: int) -> Objective:
         xp, m = namespace(self.dictionary), len(batch)
         encode = self._encoder(self.dictionary)
 
@@ -144,7 +136,7 @@ class DictionaryLearner:
         else:
             totals = sums(batch.gather())
         code_products, data_products, energy, sparsity = (total / m for total in totals)
-        statistics = Statistics(code_products, data_products)
+        statistics = Statistics(code_products, data_products, min(1.0, m / horizon))
         objective = Objective.of(
             statistics.error(self.dictionary, energy),
             sparsity,
@@ -157,7 +149,7 @@ class DictionaryLearner:
         self._advance_average()
         used = to_numpy(xp.linalg.diagonal(code_products) > 0)
         self._idle_rows = np.where(used, 0, self._idle_rows + m)
-        self.dead = self._idle_rows >= patience
+        self.dead = self._idle_rows >= horizon
         wasted = self.dead | self._twins()
         if wasted.any():
             self._redraw(np.flatnonzero(wasted), batch, encode, before)

@@ -34,6 +34,7 @@ class Statistics(NamedTuple):
 
     code_products: Array  # S'S / m
     data_products: Array  # S'X / m
+    share: float = 1.0  # The batch's share of the rows that are worth remembering.
 
     def error(self, dictionary: Array, energy: Array) -> float:
         """Return ``mean |x - sD|**2 / 2``, given the mean of ``|x|**2``."""
@@ -59,10 +60,10 @@ def descend_running_sums(
 ) -> Array:
     """Make one pass of block coordinate descent on the error of recent batches."""
     xp, k = namespace(dictionary), dictionary.shape[0]
-    kept = (1 - 1 / step) ** _FORGETTING
-    for name, products in batch._asdict().items():
-        memory[name] = kept * memory.get(name, 0.0) + products
-    sums = Statistics(*(memory[name] for name in batch._fields))
+    kept = min((1 - 1 / step) ** _FORGETTING, 1 - batch.share)
+    for name in ("code_products", "data_products"):
+        memory[name] = kept * memory.get(name, 0.0) + getattr(batch, name)
+    sums = Statistics(**memory)
     sizes = xp.sqrt(at_least(xp.linalg.diagonal(sums.code_products), _TINY))
 
     dictionary = xp.asarray(dictionary, copy=True)
@@ -99,7 +100,7 @@ def ridge_solution(weight_decay: float) -> Update:
     def update(
         dictionary: Array, batch: Statistics, step: int, memory: dict[str, Array]
     ) -> Array:
-        products, targets = map(as_float64, batch)
+        products, targets = map(as_float64, batch[:2])
         products = products + weight_decay * identity(products, products.shape[0])
         return cast(
             namespace(products).linalg.solve(products, targets), dictionary.dtype

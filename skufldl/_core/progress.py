@@ -39,3 +39,10 @@ def has_settled(halfway: float, now: float, baseline: float, tol: float) -> bool
     For a method that converges as 1/t or faster, that gain bounds what is left.
     """
     return tol > 0 and halfway - now <= tol * max(now, _NEGLIGIBLE_SHARE * baseline)
+
+
+def is_checkpoint(step: int) -> bool:
+    """Tell whether to score mini-batch training now: at 16 and 24, and doublings."""
+    return any(
+        step % first == 0 and (step // first).bit_count() == 1 for first in (16, 24)
+    )

@@ -27,6 +27,7 @@ _UNIT_INTERVAL_SLACK = 1e-6
 # The strengths behind "auto", for data of unit variance. They were chosen for edge
 # filters on patches and for linear accuracy on digits.
 _AUTO_SPARSITY, _AUTO_ENCODER_DECAY, _AUTO_DECODER_DECAY = 1.0, 0.15, 0.25
+_MAX_SHARE_OF_COLLAPSE = 0.15
 # A unit whose activations spread less than this tells rows apart no better than noise.
 _MIN_ACTIVATION_SPREAD = 1e-4
 
@@ -213,8 +214,14 @@ class SparseAutoencoder(Learner):
         # W1 scales as 1 / scale, and W2 as scale over the output's slope.
         level = float(namespace(mean).mean(mean))
         slope = level * (1 - level) if self.output_activation_ == "sigmoid" else 1.0
-        self.encoder_weight_decay_ = _AUTO_ENCODER_DECAY * variance_per_unit * scale**2
-        self.weight_decay_ = _AUTO_DECODER_DECAY * target * slope**2
+        decoder_decay = _AUTO_DECODER_DECAY * target
+        # Zero weights are a minimum once the product of the two decays exceeds this.
+        collapse = (target * (1 - target) * axes.leading_variance(1) * scale**2) ** 2
+        self.encoder_weight_decay_ = min(
+            _AUTO_ENCODER_DECAY * variance_per_unit * scale**2,
+            _MAX_SHARE_OF_COLLAPSE * collapse / decoder_decay,
+        )
+        self.weight_decay_ = decoder_decay * slope**2
 
     def _warn_of_constant_units(self, sample: Rows) -> None:
         codes = self._transform(sample)

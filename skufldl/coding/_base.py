@@ -18,7 +18,6 @@ from skufldl._core.arrays import (
     cast,
     like,
     namespace,
-    on_host,
     squared_norm,
     unit_rows,
 )
@@ -72,7 +71,6 @@ class Coder(Learner):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
-        tags.array_api_support = not any(self._host_only_options().values())
         return tags
 
     def _check_parameters(self) -> None:
@@ -94,25 +92,14 @@ class Coder(Learner):
             )
 
     def _host_only_options(self) -> dict[str, bool]:
-        """Tell which options are in use that need SciPy or a compiled kernel."""
         return {
             "fit_solver": self.fit_solver != "auto",
             "sparse_output": self.sparse_output,
         }
 
-    def _check_device(self, X: Array) -> None:
-        for name, in_use in self._host_only_options().items():
-            if in_use and not on_host(X):
-                raise ValueError(
-                    f"{name}={getattr(self, name)!r} needs a NumPy array, but X is of "
-                    f"type {type(X).__name__}; convert X, or leave {name} at its "
-                    "default."
-                )
-
     def _fit(
         self, rows: Rows, resume: bool, rng: np.random.Generator, report: Report
     ) -> bool:
-        self._check_device(rows.data)
         xp, example = namespace(rows.data), rows.first()
         start = self._given_dictionary(example, resume)
         n_atoms = self._count_atoms(None if start is None else start.shape[0], rows)
@@ -242,7 +229,6 @@ class Coder(Learner):
             )
 
     def _centred(self, rows: Rows) -> Rows:
-        self._check_device(rows.data)
         (mean,) = fitted_beside(rows.data, self.mean_)
         return rows.prepared(lambda block: block - mean)
 

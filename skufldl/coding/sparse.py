@@ -10,7 +10,7 @@ from skufldl._core.dictionary_learning import atoms_from_rows
 from skufldl._core.dictionary_updates import descend_running_sums
 from skufldl._core.groups import Groups
 from skufldl._core.penalty import Penalty
-from skufldl._validation import check_integer, check_option
+from skufldl._validation import check_integer, check_nonzero_count, check_option
 from skufldl.coding._base import Coder
 
 
@@ -178,11 +178,7 @@ class SparseCoder(Coder):
     def _count_atoms(self, given: int | None, rows: Rows) -> int:
         count = self.n_nonzero_coefs or 1
         n_atoms = given or self.n_components or max(count, self._default_n_atoms(rows))
-        if count > n_atoms:
-            raise ValueError(
-                f"n_nonzero_coefs={count} exceeds n_components={n_atoms}; lower the "
-                "first or raise the second."
-            )
+        check_nonzero_count(count, n_atoms)
         return int(n_atoms)
 
     def _initial_unit_atoms(

@@ -2,169 +2,47 @@
 
 import itertools
 import math
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy.ndimage import laplace
 from scipy.special import chdtri
-from sklearn.utils import check_array
 
-from skufldl._core.arrays import zero_missing
-from skufldl._core.blocks import open_rows
-from skufldl._core.coding import skipping_missing
-from skufldl._core.dictionary_learning import DictionaryLearner, atoms_from_rows
-from skufldl._core.dictionary_updates import descend_running_sums
-from skufldl._core.groups import Groups
-from skufldl._core.lasso import LassoSolver
-from skufldl._core.penalty import Penalty
-from skufldl._core.threads import start_workers
-from skufldl._core.windows import Windows
-from skufldl._models import atoms_of
-from skufldl._validation import check_n_jobs, check_number, unmask
-from skufldl.image._sets import ImageSet
+from skufldl._validation import check_number
+from skufldl.image._canvas import Canvas
 
-_GREY_SIDE, _COLOR_SIDE = 8, 6
-_N_PATCHES, _N_ATOMS, _PATCHES_PER_ATOM = 100_000, 256, 20
-_N_UPDATES, _BATCH_SIZE = 100, 1024
-# Windows are restored in squares of this side, which bounds the memory.
-_TILE_SIDE = 48
+# The settings below were the best on the bundled photographs.
 # A patch is done when its error is no more than noise alone gives this often.
-_NOISE_QUANTILE = 0.9
-# These shares were best on the bundled photographs: of sigma, and of the contrast.
-_DENOISING_ALPHA, _LEARNING_ALPHA, _INPAINTING_ALPHA = 2.0, 0.5, 0.1
-# A patch has a say in filling holes only if this share of it is known.
-_MIN_KNOWN_SHARE = 0.1
+_NOISE_QUANTILE = 0.8
+_DENOISING = {"n_atoms": 256, "n_updates": 100}
+_DENOISING_ALPHA = 3.0  # Times the noise.
+_INPAINTING = {"n_atoms": 128, "n_updates": 40}
+_INPAINTING_ALPHA = 0.6  # Times the contrast, as are the errors allowed in each pass.
+_INPAINTING_ERRORS = 0.3 * 0.85 ** np.arange(8)
+# Each pass moves the holes this many times as far as it suggests, to save passes.
+_OVERSHOOT = 1.5
+# The biharmonic operator's largest eigenvalue is 64, so this step is stable.
+_SMOOTHING_STEP, _SMOOTHING_STEPS = 1 / 40, 30
 
-# Takes patches less their channels' means; gives them restored, and their weights.
-_Restore = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
-
-class _Canvas:
-    """One image in units of its own spread, and the patches that cover it."""
-
-    def __init__(
-        self, image: Any, coder: Any, allow_nan: bool, n_jobs: int | None
-    ) -> None:
-        check_n_jobs(n_jobs)
-        if (
-            np.ndim(image) not in (2, 3)
-            or np.shape(image)[2:] > (4,)
-            or min(np.shape(image)[:2]) < 2
-        ):
-            raise ValueError(
-                f"image has shape {np.shape(image)}; give one image of at least 2 x 2, "
-                "shaped (height, width) or (height, width, channels), with up to 4 "
-                "channels."
-            )
-        finite = "allow-nan" if allow_nan else True
-        image = check_array(
-            unmask(image), allow_nd=True, ensure_all_finite=finite, input_name="image"
-        )
-        self.original = image.astype(ImageSet([image], "list").dtype)
-        pixels = np.atleast_3d(self.original)
-        if np.isnan(pixels).all(axis=(0, 1)).any():
-            raise ValueError(
-                "A whole channel of the image is NaN; there is nothing to go on."
-            )
-        self._offset = float(np.nanmin(pixels))
-        self.scale = float(np.nanmax(pixels)) - self._offset or 1.0
-        self.pixels = ((pixels - self._offset) / self.scale).astype(
-            np.float32, copy=False
-        )
-        self._atoms = None if coder is None else atoms_of(coder).astype(np.float32)
-        self._windows, self._n_jobs = Windows(self._patch_shape(), (1, 1)), n_jobs
-
-    def _patch_shape(self) -> tuple[int, int]:
-        height, width, channels = self.pixels.shape
-        if self._atoms is None:
-            side = _GREY_SIDE if channels == 1 else _COLOR_SIDE
-            return min(side, max(2, height // 2)), min(side, max(2, width // 2))
-        side = math.isqrt(self._atoms.shape[1] // channels)
-        if side**2 * channels != self._atoms.shape[1] or side > min(height, width):
-            raise ValueError(
-                f"The coder's atoms have {self._atoms.shape[1]} values, which make no "
-                f"square patch of an image of shape {self.original.shape}."
-            )
-        return side, side
-
-    def _remove_means(self, patches: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return patches less each channel's mean, and those means; NaN if unknown."""
-        pixels = patches.reshape(len(patches), -1, self.pixels.shape[2])
-        counts = (~np.isnan(pixels)).sum(axis=1, keepdims=True, dtype=np.float32)
-        means = zero_missing(pixels).sum(axis=1, keepdims=True) / np.where(
-            counts, counts, np.nan
-        )
-        return (pixels - means).reshape(patches.shape), means
-
-    def sample(self, rng: np.random.Generator) -> np.ndarray:
-        """Return some patches, less their means."""
-        patches = self._windows.extract(
-            [self.pixels[None]], _N_PATCHES, rng, np.float32
-        )
-        return self._remove_means(patches)[0]
-
-    def atoms(
-        self, patches: np.ndarray, alpha: float, rng: np.random.Generator
-    ) -> np.ndarray:
-        """Return the coder's atoms, or learn some from the patches."""
-        if self._atoms is not None:
-            return self._atoms
-        n_atoms = min(
-            _N_ATOMS, max(patches.shape[1], len(patches) // _PATCHES_PER_ATOM)
-        )
-        penalty = Penalty(Groups.singletons(n_atoms), alpha)
-        with open_rows(patches, self._n_jobs) as rows:
-            start = atoms_from_rows(rows, n_atoms, rng)
-            learner = DictionaryLearner(
-                start, penalty, descend_running_sums, 0.0, None, _BATCH_SIZE, rng, {}
-            )
-            learner.learn(rows, _N_UPDATES, 0.0, lambda _: None)
-        return learner.result
-
-    def restore(self, restore: _Restore, only_holes: bool) -> np.ndarray:
-        """Return the weighted mean of restored patches; NaN where none has weight."""
-        windows, (height, width, channels) = self._windows, self.pixels.shape
-
-        def run(corner: tuple[int, ...]) -> tuple[Any, Any, Any]:
-            place = tuple(
-                slice(i, i + _TILE_SIDE + side - 1)
-                for i, side in zip(corner, windows.shape, strict=True)
-            )
-            tile = self.pixels[place]
-            if only_holes and not np.isnan(tile).any():
-                return place, 0, 0
-            patches, means = self._remove_means(windows.all_of(tile[None], np.float32))
-            restored, weights = restore(patches)
-            weights = (weights * ~np.isnan(means).any(axis=(1, 2)))[:, None, None]
-            restored = restored.reshape(len(means), -1, channels) + zero_missing(means)
-            shape = *windows.grid(*tile.shape[:2]), *windows.shape
-            spread = np.broadcast_to(weights.reshape(*shape[:2], 1, 1, 1), (*shape, 1))
-            sums = windows.add_up(
-                (weights * restored).reshape(*shape, channels), *tile.shape[:2]
-            )
-            return place, sums, windows.add_up(spread, *tile.shape[:2])
-
-        total, weight = (
-            np.zeros_like(self.pixels),
-            np.zeros((height, width, 1), np.float32),
-        )
-        corners = itertools.product(
-            *(range(0, n, _TILE_SIDE) for n in windows.grid(height, width))
-        )
-        with start_workers(self._n_jobs) as workers:
-            for place, sums, weights in workers.map(run, corners):
-                total[place] += sums
-                weight[place] += weights
-        total /= np.where(weight, weight, np.nan)
-        return total
-
-    def in_original_units(self, pixels: np.ndarray) -> np.ndarray:
-        """Undo the scaling of `pixels`."""
-        return (
-            pixels.reshape(self.original.shape).astype(self.original.dtype) * self.scale
-            + self._offset
-        )
+def _fill_smoothly(pixels: np.ndarray) -> None:
+    """Replace NaN by a surface of little curvature, from coarse to fine."""
+    holes, (height, width, channels) = np.isnan(pixels), pixels.shape
+    if not holes.any():
+        return
+    even = np.pad(pixels, [(0, height % 2), (0, width % 2), (0, 0)], mode="edge")
+    cells = even.reshape(len(even) // 2, 2, -1, 2, channels)
+    counts = (~np.isnan(cells)).sum(axis=(1, 3), dtype=np.float32)
+    coarse = np.nansum(cells, axis=(1, 3)) / np.where(counts, counts, np.nan)
+    _fill_smoothly(coarse)
+    np.copyto(
+        pixels, coarse.repeat(2, axis=0).repeat(2, axis=1)[:height, :width], where=holes
+    )
+    for channel, missing in zip(
+        np.moveaxis(pixels, 2, 0), np.moveaxis(holes, 2, 0), strict=True
+    ):
+        for _ in range(_SMOOTHING_STEPS):
+            channel -= missing * (_SMOOTHING_STEP * laplace(laplace(channel)))
 
 
 def _estimate_noise(patches: np.ndarray, n_channels: int) -> float:
@@ -223,7 +101,7 @@ def denoise(
     """
     check_number("sigma", sigma, None)
     canvas, rng = (
-        _Canvas(image, coder, False, n_jobs),
+        Canvas(image, coder, False, n_jobs),
         np.random.default_rng(random_state),
     )
     patches, n_channels = canvas.sample(rng), canvas.pixels.shape[2]
@@ -232,21 +110,9 @@ def denoise(
     )
     if noise < 1e-6:
         return canvas.original
-    atoms = canvas.atoms(patches, _DENOISING_ALPHA * noise, rng)
-    d = atoms.shape[1]
-    solver = LassoSolver(
-        atoms, Penalty(Groups.singletons(len(atoms)), 0.0, n_nonzero=d)
-    )
-    solve = partial(
-        solver.solve, error=noise**2 * chdtri(d - n_channels, 1 - _NOISE_QUANTILE)
-    )
-
-    def restore(patches: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        codes = solve(patches)
-        # Each atom lets a share of the noise through.
-        return codes @ atoms, 1 / (n_channels + np.count_nonzero(codes, axis=1))
-
-    return canvas.in_original_units(canvas.restore(restore, only_holes=False))
+    canvas.learn(patches, _DENOISING_ALPHA * noise, rng, **_DENOISING)
+    error = noise**2 * chdtri(patches.shape[1] - n_channels, 1 - _NOISE_QUANTILE)
+    return canvas.in_original_units(canvas.approximate(error))
 
 
 def inpaint(
@@ -254,8 +120,9 @@ def inpaint(
 ) -> np.ndarray:
     """Fill the holes of an image, which NaN marks.
 
-    Each patch is coded from its known pixels, and the patches are averaged. A hole
-    wider than a patch is filled from its rim inwards, and comes out smooth.
+    The holes start as a smooth surface. They then take their values from sparse
+    approximations of the patches around them, each pass more exact than the last. A
+    hole wider than a patch stays smooth.
 
     Parameters
     ----------
@@ -285,43 +152,22 @@ def inpaint(
     True
     """
     canvas, rng = (
-        _Canvas(image, coder, True, n_jobs),
+        Canvas(image, coder, True, n_jobs),
         np.random.default_rng(random_state),
     )
-    holes = np.isnan(canvas.original)
+    holes = np.isnan(canvas.pixels)
     if not holes.any():
         return canvas.original
+    _fill_smoothly(canvas.pixels)
     patches = canvas.sample(rng)
-    contrast = (
-        float(
-            np.sqrt(
-                np.sum(zero_missing(patches) ** 2) / max(1, np.sum(~np.isnan(patches)))
+    if contrast := float(patches.std()):
+        canvas.learn(patches, _INPAINTING_ALPHA * contrast, rng, **_INPAINTING)
+        # Each pass takes another quarter of the patches.
+        origins = itertools.cycle([(0, 0), (1, 1), (0, 1), (1, 0)])
+        for share, origin in zip(_INPAINTING_ERRORS, origins, strict=False):
+            rebuilt = canvas.approximate(
+                patches.shape[1] * (share * contrast) ** 2, 2, origin
             )
-        )
-        or 1.0
-    )
-    atoms = canvas.atoms(patches, _LEARNING_ALPHA * contrast, rng)
-    penalty = Penalty(Groups.singletons(len(atoms)), _INPAINTING_ALPHA * contrast)
-    encode = skipping_missing(LassoSolver(atoms, penalty).solve)
-
-    def restore(patches: np.ndarray, min_known: float) -> tuple[np.ndarray, np.ndarray]:
-        known = 1 - np.isnan(patches).mean(axis=1)
-        useful, restored = (min_known < known) & (known < 1), np.zeros_like(patches)
-        if useful.any():
-            restored[useful] = encode(patches[useful]) @ atoms
-        return restored, useful * known**2
-
-    min_known = _MIN_KNOWN_SHARE
-    while (left := np.isnan(canvas.pixels)).any():
-        filled = canvas.restore(partial(restore, min_known=min_known), only_holes=True)[
-            left
-        ]
-        canvas.pixels[left] = np.clip(filled, 0, 1)
-        if np.isnan(filled).all():
-            if not min_known:
-                raise ValueError(
-                    "No patch has a known pixel in every channel, so the holes cannot "
-                    "be filled."
-                )
-            min_known = 0
-    return np.where(holes, canvas.in_original_units(canvas.pixels), canvas.original)
+            canvas.pixels[holes] += _OVERSHOOT * (rebuilt - canvas.pixels)[holes]
+    filled = canvas.in_original_units(canvas.pixels.clip(0, 1))
+    return np.where(np.isnan(canvas.original), filled, canvas.original)

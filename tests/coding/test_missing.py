@@ -14,7 +14,7 @@ from sklearn.linear_model import orthogonal_mp
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 
-from skufldl import ZCA, SparseAutoencoder, SparseCoder, TopographicSparseCoder
+from skufldl import PatchScaler, SparseAutoencoder, SparseCoder, TopographicSparseCoder
 from skufldl.metrics import dictionary_similarity, imputation_score
 
 CODERS = [SparseCoder, TopographicSparseCoder]
@@ -135,11 +135,11 @@ def test_imputation_score_hides_entries_at_the_coders_input(digits):
         digits[0][:300],
         TopographicSparseCoder(16, output="pooled", random_state=0),
     )
-    pipeline = make_pipeline(ZCA(), coder).fit(X)
+    pipeline = make_pipeline(PatchScaler(), coder).fit(X)
     assert (
         imputation_score(pipeline, X)
         == imputation_score(coder, pipeline[0].transform(X))
         > 0
     )
-    with pytest.raises(ValueError, match="ZCA cannot encode rows with holes"):
+    with pytest.raises(ValueError, match="PatchScaler cannot encode rows with holes"):
         imputation_score(pipeline[0], X)

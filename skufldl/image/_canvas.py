@@ -1,0 +1,170 @@
+"""Approximate an image by sparse codes of its overlapping patches."""
+
+import itertools
+import math
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_array
+
+from skufldl._core.blocks import open_rows
+from skufldl._core.dictionary_learning import DictionaryLearner, atoms_from_rows
+from skufldl._core.dictionary_updates import descend_running_sums
+from skufldl._core.groups import Groups
+from skufldl._core.lasso import LassoSolver
+from skufldl._core.penalty import Penalty
+from skufldl._core.threads import start_workers
+from skufldl._core.windows import Windows
+from skufldl._models import atoms_of
+from skufldl._validation import check_n_jobs, unmask
+from skufldl.image._sets import ImageSet
+
+_GREY_SIDE, _COLOR_SIDE = 8, 6
+_N_PATCHES, _PATCHES_PER_ATOM, _BATCH_SIZE = 100_000, 20, 1024
+# Windows are restored in squares of this many a side, which bounds the memory.
+_TILE_SIDE = 48
+
+
+class Canvas:
+    """One image scaled to [0, 1], and the patches that cover it."""
+
+    def __init__(
+        self, image: Any, coder: Any, allow_nan: bool, n_jobs: int | None
+    ) -> None:
+        check_n_jobs(n_jobs)
+        shape = np.shape(image)
+        if len(shape) not in (2, 3) or shape[2:] > (4,) or min(shape[:2]) < 2:
+            raise ValueError(
+                f"image has shape {shape}; give one image of at least 2 x 2, shaped "
+                "(height, width) or (height, width, channels), with up to 4 channels."
+            )
+        finite = "allow-nan" if allow_nan else True
+        image = check_array(
+            unmask(image), allow_nd=True, ensure_all_finite=finite, input_name="image"
+        )
+        self.original = image.astype(ImageSet([image], "list").dtype, order="C")
+        pixels = np.atleast_3d(self.original)
+        if np.isnan(pixels).all(axis=(0, 1)).any():
+            raise ValueError(
+                "A whole channel of the image is NaN; there is nothing to go on."
+            )
+        self._offset = float(np.nanmin(pixels))
+        self.scale = float(np.nanmax(pixels)) - self._offset or 1.0
+        self.pixels = ((pixels - self._offset) / self.scale).astype(
+            np.float32, copy=False
+        )
+        self._atoms = None if coder is None else atoms_of(coder).astype(np.float32)
+        self._shape, self._n_jobs = self._patch_shape(), n_jobs
+
+    def _patch_shape(self) -> tuple[int, int]:
+        height, width, channels = self.pixels.shape
+        if self._atoms is None:
+            side = _GREY_SIDE if channels == 1 else _COLOR_SIDE
+            return min(side, max(2, height // 2)), min(side, max(2, width // 2))
+        side = math.isqrt(self._atoms.shape[1] // channels)
+        if side**2 * channels != self._atoms.shape[1] or side > min(height, width):
+            raise ValueError(
+                f"The coder's atoms have {self._atoms.shape[1]} values, which make no "
+                f"square patch of an image of shape {self.original.shape}."
+            )
+        return side, side
+
+    def _remove_means(self, patches: np.ndarray) -> np.ndarray:
+        """Subtract each channel's mean from each patch, and return those means."""
+        pixels = patches.reshape(len(patches), -1, self.pixels.shape[2])
+        pixels -= (means := pixels.mean(axis=1, keepdims=True))
+        return means
+
+    def sample(self, rng: np.random.Generator) -> np.ndarray:
+        """Return some patches, less their means."""
+        patches = Windows(self._shape, (1, 1)).extract(
+            [self.pixels[None]], _N_PATCHES, rng, np.float32
+        )
+        self._remove_means(patches)
+        return patches
+
+    def learn(
+        self,
+        patches: np.ndarray,
+        alpha: float,
+        rng: np.random.Generator,
+        n_atoms: int,
+        n_updates: int,
+    ) -> None:
+        """Learn atoms from the patches, unless a coder gave them."""
+        if self._atoms is not None:
+            return
+        n_atoms = min(n_atoms, max(patches.shape[1], len(patches) // _PATCHES_PER_ATOM))
+        penalty = Penalty(Groups.singletons(n_atoms), alpha)
+        with open_rows(patches, self._n_jobs) as rows:
+            start = atoms_from_rows(rows, n_atoms, rng)
+            learner = DictionaryLearner(
+                start, penalty, descend_running_sums, 0.0, None, _BATCH_SIZE, rng, {}
+            )
+            learner.learn(rows, n_updates, 0.0, lambda _: None)
+        self._atoms = learner.result
+
+    def approximate(
+        self, error: float, stride: int = 1, origin: tuple[int, int] = (0, 0)
+    ) -> np.ndarray:
+        """Code each patch to within a squared `error`, and average the patches.
+
+        Patches start at `origin`. A pixel that none of them covers stays as it is.
+        """
+        atoms: Any = self._atoms
+        solver = LassoSolver(
+            atoms, Penalty(Groups.singletons(len(atoms)), 0.0, n_nonzero=atoms.shape[1])
+        )
+        windows, (height, width, channels) = (
+            Windows(self._shape, (stride, stride)),
+            self.pixels.shape,
+        )
+
+        def run(place: tuple[slice, ...]) -> tuple[Any, np.ndarray, np.ndarray]:
+            tile = self.pixels[place]
+            size, grid = tile.shape[:2], windows.grid(*tile.shape[:2])
+            patches = windows.all_of(tile[None], np.float32).copy()
+            means = self._remove_means(patches)
+            codes = solver.solve(patches, error=error)
+            rebuilt = (codes @ atoms).reshape(len(codes), -1, channels) + means
+            # Each atom lets a share of the noise through.
+            weights = np.float32(
+                1 / (channels + np.count_nonzero(codes, axis=1))
+            ).reshape(*grid, 1, 1, 1)
+            sums = windows.add_up(
+                weights * rebuilt.reshape(*grid, *self._shape, channels), *size
+            )
+            return (
+                place,
+                sums,
+                windows.add_up(
+                    np.broadcast_to(weights, (*grid, *self._shape, 1)), *size
+                ),
+            )
+
+        step = _TILE_SIDE * stride
+        spans = (
+            [
+                slice(i, i + step - stride + side)
+                for i in range(first, length - side + 1, step)
+            ]
+            for first, length, side in zip(
+                origin, (height, width), self._shape, strict=True
+            )
+        )
+        total, weight = (
+            np.zeros_like(self.pixels),
+            np.zeros((height, width, 1), np.float32),
+        )
+        with start_workers(self._n_jobs) as workers:
+            for place, sums, weights in workers.map(run, itertools.product(*spans)):
+                total[place] += sums
+                weight[place] += weights
+        return np.divide(total, weight, out=self.pixels.copy(), where=weight > 0)
+
+    def in_original_units(self, pixels: np.ndarray) -> np.ndarray:
+        """Undo the scaling of `pixels`."""
+        return (
+            pixels.reshape(self.original.shape).astype(self.original.dtype) * self.scale
+            + self._offset
+        )

@@ -1,0 +1,69 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from references import planted
+from scipy import sparse
+
+from skufldl import TopKAutoencoder
+from skufldl._core.top_codes import top_codes
+from skufldl.metrics import dictionary_similarity
+
+
+def keep_largest(activations, count):
+    ranks = (-activations).argsort(axis=1).argsort(axis=1)
+    return np.where(ranks < count, np.maximum(activations, 0), 0)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_selection_keeps_the_largest_positive_entries(seed):
+    rng = np.random.default_rng(seed)
+    k = rng.integers(1, 300)
+    count, bias = (
+        rng.integers(1, min(k, 10 ** (1 + seed % 3)) + 1),
+        rng.standard_normal(k),
+    )
+    activations = rng.standard_normal((20, k)) + rng.normal(0, 3, (20, 1))
+    expected = keep_largest(activations + bias, count)
+    assert_array_equal(top_codes(activations, bias, count).toarray(), expected)
+
+
+def test_ties_for_largest_do_not_exceed_the_count():
+    assert top_codes(np.ones((3, 100)), np.zeros(100), 7).nnz == 21
+
+
+def test_codes_and_reconstructions_follow_the_formula(digits):
+    X = digits[0]
+    model = TopKAutoencoder(64, n_nonzero_coefs=2, random_state=0).fit(X)
+    expected = keep_largest(
+        (X - model.decoder_intercept_) @ model.components_.T + model.intercept_, 2
+    )
+    codes = model.set_params(sparse_output=True).transform(X)
+    assert isinstance(codes, sparse.csr_array)
+    assert_allclose(codes.toarray(), expected, atol=1e-10)
+    rebuilt = expected @ model.decoder_components_ + model.decoder_intercept_
+    assert_allclose(model.inverse_transform(codes), rebuilt, atol=1e-10)
+    assert_allclose(np.linalg.norm(model.decoder_components_, axis=1), 1)
+    assert_allclose(model.activation_frequency_, np.mean(expected > 0, axis=0))
+    assert model.n_dead_ == np.sum(~expected.any(axis=0)) <= 2
+    assert model.score(X) > 0.6
+
+
+def test_recovers_a_planted_dictionary():
+    X, D = planted(np.random.default_rng(0), 10_000, 60, 48, 3, positive=True)
+    model = TopKAutoencoder(60, n_nonzero_coefs=3, random_state=0).fit(X)
+    assert dictionary_similarity(model.decoder_components_, D) > 0.95
+
+
+def test_bad_request_leaves_the_fitted_model(digits):
+    X = digits[0][:300]
+    model = TopKAutoencoder(4, n_nonzero_coefs=2, warm_start=True, random_state=0).fit(
+        X
+    )
+    before = model.transform(X)
+    with pytest.raises(ValueError, match="imputer"):
+        model.fit(X * np.nan)
+    with pytest.raises(ValueError, match="X has 5 features"):
+        model.fit(X[:, :5])
+    with pytest.raises(ValueError, match="n_nonzero_coefs=5 exceeds n_components=4"):
+        model.set_params(n_nonzero_coefs=5).fit(X)
+    assert_array_equal(model.transform(X), before)
