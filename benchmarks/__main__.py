@@ -31,7 +31,8 @@ def convolution_problems(data):
     )
     sizes = 1, 2, 4, 8, 16, 64
     return [
-        (mnist[:5000, ..., None], 400, 5, 3, sizes),
+        (mnist[:5000, ..., None], 300, 5, 4, sizes),
+        (cifar[:5000], 300, 5, 4, sizes),
         (cifar[:2000], 800, 6, 3, sizes),
     ]
 

@@ -13,6 +13,7 @@ from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
+from sklearn.base import clone
 from sklearn.pipeline import make_pipeline
 
 from benchmarks.linear_svm import LinearSVM, standardize_in_place
@@ -115,15 +116,11 @@ def convolutional(name, data, learner=None, **settings):
     yield raw_accuracy(data / f"{name}.npz")
     last = model.encoder_[-1]
     if isinstance(last, ThresholdEncoder):
-        fixed = SparseCoder(
-            dict_init=random_filters(*last.components_.shape), max_iter=0
+        filters = random_filters(*last.components_.shape)
+        encoder = clone(model.encoder_).set_params(
+            thresholdencoder__learner=SparseCoder(dict_init=filters, max_iter=0)
         )
-        model.set_params(
-            encoder=make_pipeline(ContrastNormalizer(), ZCA(), ThresholdEncoder(fixed)),
-            n_components=None,
-            power=0.5,
-        )
-        model.fit(parts[0])
+        model.set_params(encoder=encoder, power=0.5).fit(parts[0])
     else:
         patches = PatchExtractor(model.patch_size, n_patches=10_000, random_state=0)
         untrained(
@@ -132,20 +129,21 @@ def convolutional(name, data, learner=None, **settings):
     yield linear_accuracy(model.transform, *parts)
 
 
+def cifar(learner, data, n_patches=400_000):
+    return convolutional("cifar10", data, learner, n_patches=n_patches, pool_grid=3)
+
+
 TASKS = {
     "self-taught": self_taught,
     "stacked": stacked,
     "mnist": partial(convolutional, "mnist"),
     "fashion": partial(convolutional, "fashion"),
     "cifar-autoencoder": partial(
-        convolutional,
-        "cifar10",
-        learner=SparseAutoencoder(1600, tol=0.02),
-        n_patches=50_000,
-        pool_grid=3,
+        cifar, SparseAutoencoder(1600, tol=0.02), n_patches=50_000
     ),
-    "cifar-dictionary": partial(
-        convolutional, "cifar10", n_components=1600, n_patches=400_000, pool_grid=3
+    "cifar-dictionary": partial(cifar, ThresholdEncoder(SparseCoder(1600, alpha=1.5))),
+    "cifar-best": partial(
+        cifar, ThresholdEncoder(SparseCoder(4000, alpha=1.5, tol=0.01))
     ),
 }
 

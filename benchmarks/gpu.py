@@ -24,6 +24,7 @@ from skufldl import (
     PatchScaler,
     SparseAutoencoder,
     SparseCoder,
+    TopKAutoencoder,
     TopographicSparseCoder,
 )
 from skufldl.datasets import load_photos
@@ -80,12 +81,11 @@ def coder_jobs(coder, k, alpha, V):
     goal = cost(theirs)
     settings = {"alpha": alpha, "center": False, "tol": 0, "random_state": 0}
     ours, seconds = time_to_reach(
-        lambda n: (
-            coder(k, **settings, batch_size=16_384, max_iter=n).fit(X).components_
-        ),
+        lambda n: coder(k, **settings, batch_size=8192, max_iter=n).fit(X).components_,
         lambda D: cost(D) <= goal,
         start=40,
-        limit=500,
+        limit=400,
+        growth=1.4,
         **TIMING,
     )
     quality = f"{goal:.4f}, {cost(ours):.4f}"
@@ -112,6 +112,44 @@ def coder_jobs(coder, k, alpha, V):
     )
 
 
+def topk(k, count):
+    X, held_out = (
+        on_gpu(white_patches(20, 200_000)),
+        on_gpu(white_patches(20, 10_000, 1)),
+    )
+    pytorch.fit_topk(X[:4096], k, count, 1, 0.01)
+    peers = [
+        timed(pytorch.fit_topk, X, k, count, 8, rate, wait=TIMING["wait"])
+        for rate in (0.003, 0.01)
+    ]
+    goal, peer_seconds = max(
+        (scoring.explained_variance(held_out, rebuild(held_out)), t)
+        for rebuild, t in peers
+    )
+    settings = {
+        "n_nonzero_coefs": count,
+        "batch_size": 4096,
+        "tol": 0,
+        "random_state": 0,
+    }
+    ours, seconds = time_to_reach(
+        lambda n: TopKAutoencoder(k, **settings, max_iter=n).fit(X),
+        lambda model: model.score(held_out) >= goal,
+        start=50,
+        limit=700,
+        growth=1.4,
+        wait=TIMING["wait"],
+    )
+    quality = f"explained {goal:.4f}, {ours.score(held_out):.4f}"
+    return Result(
+        f"`TopKAutoencoder` 400-{k}, {count} non-zeros",
+        "8 epochs of Adam",
+        peer_seconds,
+        seconds,
+        quality,
+    )
+
+
 def whitening():
     X = on_gpu(white_patches(16, 1_000_000))
     theirs, peer_seconds = timed(pytorch.zca, X, 0.01, **TIMING)
@@ -131,6 +169,7 @@ def results():
     yield autoencoder(16, 200_000, 400)
     yield from coder_jobs(SparseCoder, 512, 0.3, None)
     yield from coder_jobs(TopographicSparseCoder, 256, 0.04, ufldl.torus_groups(16))
+    yield topk(4096, 32)
     yield whitening()
     crops = PatchExtractor(32, n_patches=20_000, random_state=0).fit_transform(
         load_photos(color=True)
@@ -152,10 +191,9 @@ def main():
         "--tb=short",
         "tests/test_devices.py",
     ]
-    status = subprocess.run(check).returncode
     with sklearn.config_context(array_api_dispatch=True):
         report([result] for result in results())
-    sys.exit(status)
+    sys.exit(subprocess.run(check).returncode)
 
 
 if __name__ == "__main__":

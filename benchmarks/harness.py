@@ -31,8 +31,8 @@ def timed(function, *args, repeats=1, wait=lambda: None, **kwargs):
     return result, float(np.median(seconds))
 
 
-def time_to_reach(run, is_good, start=8, limit=4000, **timing):
-    """Time the shortest `run(n_steps)` that is good, among lengths a fifth apart.
+def time_to_reach(run, is_good, start=8, limit=4000, growth=1.2, **timing):
+    """Time the shortest `run(n_steps)` that is good, among lengths `growth` apart.
 
     Each run starts from nothing. The time is infinite if none is good.
     """
@@ -47,7 +47,7 @@ def time_to_reach(run, is_good, start=8, limit=4000, **timing):
             )
         if n_steps >= limit:
             return result, np.inf
-        n_steps = max(n_steps + 1, round(1.2 * n_steps))
+        n_steps = max(n_steps + 1, round(growth * n_steps))
 
 
 @cache

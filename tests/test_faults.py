@@ -86,7 +86,8 @@ def test_works_where_no_cache_can_be_written(tmp_path):
 
 
 def test_kernels_stay_inside_their_arrays(tmp_path):
-    chosen = "awkward or known_entries or pursuit or smoothed or largest or (plain_loops and encoder0)"
+    chosen = "awkward or known_entries or pursuit or smoothed or largest"
+    chosen += " or (plain_loops and encoder0)"
     run = subprocess.run(
         [
             sys.executable,

@@ -18,7 +18,7 @@ from skufldl._core.threads import Workers
 from skufldl._core.windows import Windows
 
 # A tile's windows and codes should stay in cache, or on a GPU make few, large calls.
-_TILE_ENTRIES, _DEVICE_TILE_ENTRIES = 2**20, 2**28
+_TILE_ENTRIES, _DEVICE_TILE_ENTRIES = 2**22, 2**28
 # Matrix products lose speed on fewer windows than this.
 _MIN_TILE_WINDOWS = 1024
 

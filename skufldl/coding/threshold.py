@@ -6,7 +6,7 @@ from typing import Any, Self
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, clone
 
 from skufldl._base import RowTransformer
-from skufldl._core.arrays import Array, as_float64, namespace, squared_norm
+from skufldl._core.arrays import Array, as_float64, namespace
 from skufldl._core.blocks import open_rows
 from skufldl._core.filter_bank import soft_threshold
 from skufldl._validation import (
@@ -18,8 +18,8 @@ from skufldl._validation import (
     unchanged_on_failure,
 )
 
-# As a share of the responses' root mean square. Best on validation images.
-_AUTO_THRESHOLD = 0.5
+# Enough rows to measure the typical response.
+_SAMPLE_ROWS = 10_000
 
 
 class ThresholdEncoder(ClassNamePrefixFeaturesOutMixin, RowTransformer):
@@ -33,7 +33,8 @@ class ThresholdEncoder(ClassNamePrefixFeaturesOutMixin, RowTransformer):
     learner : estimator
         One that sets ``components_`` or ``cluster_centers_``. It is cloned.
     threshold : float or "auto", default="auto"
-        "auto" takes half the root mean square of the training rows' responses.
+        "auto" takes the root mean square of the training rows' responses, weighted so
+        that blank rows do not lower it.
     split_sign : bool, default=True
         Whether the codes of ``-x`` follow those of ``x``, doubling the width.
 
@@ -87,7 +88,7 @@ class ThresholdEncoder(ClassNamePrefixFeaturesOutMixin, RowTransformer):
             self.learner_ = clone(self.learner).fit(X)
             self.components_ = self._learned_filters()
             self.threshold_ = (
-                self._auto_threshold(X)
+                self._typical_response(X)
                 if self.threshold == "auto"
                 else float(self.threshold)
             )
@@ -135,14 +136,15 @@ class ThresholdEncoder(ClassNamePrefixFeaturesOutMixin, RowTransformer):
             "before it in a pipeline."
         )
 
-    def _auto_threshold(self, X: Array) -> float:
-        def scatter(block: Array) -> tuple[Array]:
-            return (squared_norm(as_float64(block) @ filters.T),)
+    def _typical_response(self, X: Array) -> float:
+        """Return the responses' root mean square, each row weighted by its own."""
+        xp, filters = namespace(X), as_float64(self.components_)
 
-        filters = as_float64(self.components_)
+        def sums(block: Array) -> tuple[Array, Array]:
+            squares = xp.mean((as_float64(block) @ filters.T) ** 2, axis=1)
+            return xp.sum(squares), xp.sum(squares**2)
+
         with open_rows(X, None) as rows:
-            rows = rows.thinned(math.ceil(len(rows) / 10_000))
-            (total,) = rows.sum(scatter, filters.shape[0])
-        return _AUTO_THRESHOLD * math.sqrt(
-            float(total) / (len(rows) * filters.shape[0])
-        )
+            sample = rows.thinned(math.ceil(len(rows) / _SAMPLE_ROWS))
+            weight, total = map(float, sample.sum(sums, filters.shape[0]))
+        return math.sqrt(total / weight) if weight else 0.0

@@ -35,7 +35,9 @@ from skufldl.image._folding import fold
 from skufldl.image._sets import ImageSet, read_images
 from skufldl.preprocessing import ZCA, ContrastNormalizer
 
-_DEFAULT_ATOMS = 200
+# Chosen on validation images. After contrast normalisation they suit any pixel scale.
+_ZCA_EPSILON, _ALPHA_PER_NORM, _MAX_ALPHA = 0.3, 0.25, 1.5
+_DEFAULT_ATOMS = 300
 # The default encoder gets no more than one atom for this many patches.
 _PATCHES_PER_ATOM = 10
 
@@ -54,7 +56,7 @@ class ConvolutionalFeatures(ClassNamePrefixFeaturesOutMixin, FloatTransformer):
         then a `ThresholdEncoder` or a `SparseAutoencoder`.
     n_components : int, default=None
         Number of atoms of the default encoder, each of which gives two codes. None
-        takes 200, or fewer if there are few patches.
+        takes 300, or fewer if there are few patches.
     patch_size : int or (int, int), default=5
         Height and width of a window.
     stride : int or (int, int), default=1
@@ -159,7 +161,7 @@ class ConvolutionalFeatures(ClassNamePrefixFeaturesOutMixin, FloatTransformer):
             )
             is_default = self.encoder is None
             encoder = (
-                self._default_encoder(patches.shape[0]) if is_default else self.encoder
+                self._default_encoder(*patches.shape) if is_default else self.encoder
             )
             encoder = clone_nested(
                 encoder, rng, n_jobs=self.n_jobs, verbose=self.verbose
@@ -253,10 +255,13 @@ class ConvolutionalFeatures(ClassNamePrefixFeaturesOutMixin, FloatTransformer):
                     "patch_size or stride."
                 )
 
-    def _default_encoder(self, n_patches: int) -> Any:
+    def _default_encoder(self, n_patches: int, width: int) -> Any:
         n_atoms = max(1, min(_DEFAULT_ATOMS, n_patches // _PATCHES_PER_ATOM))
-        learner = SparseCoder(self.n_components or n_atoms)
-        return make_pipeline(ContrastNormalizer(), ZCA(), ThresholdEncoder(learner))
+        alpha = min(_MAX_ALPHA, _ALPHA_PER_NORM * math.sqrt(width))
+        learner = SparseCoder(self.n_components or n_atoms, alpha=alpha)
+        return make_pipeline(
+            ContrastNormalizer(), ZCA(epsilon=_ZCA_EPSILON), ThresholdEncoder(learner)
+        )
 
     def _encode(self, patches: Array) -> Array:
         codes = self.encoder_.transform(patches)

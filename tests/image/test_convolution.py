@@ -160,7 +160,7 @@ def test_memory_does_not_grow_with_the_images(pixels, shape):
     features = model.transform(images)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak - features.nbytes < 10e6
+    assert peak - features.nbytes < 50e6  # All the codes would take 300 MB or more.
 
 
 def test_defaults_beat_raw_pixels_on_digits(digits):
