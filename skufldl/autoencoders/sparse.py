@@ -12,7 +12,6 @@ from skufldl._core.blocks import Rows
 from skufldl._core.moments import Moments, measure_moments, standardize
 from skufldl._core.preconditioning import SAMPLE_ROWS, PrincipalAxes
 from skufldl._core.progress import Objective, Report
-from skufldl._learner import Learner
 from skufldl._validation import (
     check_integer,
     check_no_outliers,
@@ -21,6 +20,7 @@ from skufldl._validation import (
     fitted_beside,
     spread_of,
 )
+from skufldl.autoencoders._base import Autoencoder
 
 # Scalers overshoot [0, 1] by rounding. Data that varies less than this is all slack.
 _UNIT_INTERVAL_SLACK = 1e-6
@@ -32,7 +32,7 @@ _MAX_SHARE_OF_COLLAPSE = 0.15
 _MIN_ACTIVATION_SPREAD = 1e-4
 
 
-class SparseAutoencoder(Learner):
+class SparseAutoencoder(Autoencoder):
     """One sigmoid layer, trained to rebuild its input while firing rarely.
 
     With ``a = sigmoid(x W1' + b1)``, ``y = f(a W2 + b2)`` and ``p_j`` the mean of
@@ -244,11 +244,6 @@ class SparseAutoencoder(Learner):
             mean,
             scale,
         )
-
-    def _weights(self, X: Array) -> Weights:
-        encoder = self.components_, self.intercept_
-        decoder = self.decoder_components_, self.decoder_intercept_
-        return Weights(*fitted_beside(X, *encoder, *decoder))
 
     def _transform(self, rows: Rows) -> Array:
         encoder, bias = fitted_beside(rows.data, self.components_, self.intercept_)

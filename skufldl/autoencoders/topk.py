@@ -7,27 +7,25 @@ import numpy as np
 from scipy import sparse
 
 from skufldl._core.arrays import Array, as_float64, cast, namespace, on_host, unit_rows
-from skufldl._core.backprop import Weights
 from skufldl._core.blocks import Rows
 from skufldl._core.moments import measure_moments, standardize
 from skufldl._core.progress import Objective, Report
 from skufldl._core.topk_training import TopKTrainer, encode, initial_state, measure
-from skufldl._learner import Learner
 from skufldl._validation import (
     check_integer,
     check_no_outliers,
     check_nonzero_count,
     check_option,
-    fitted_beside,
     spread_of,
 )
+from skufldl.autoencoders._base import Autoencoder
 
 # Enough rows for the average latent to fire this often tell which latents are dead.
 _FIRINGS_TO_COUNT = 200
 _DEAD_SHARE_TO_WARN = 0.1
 
 
-class TopKAutoencoder(Learner):
+class TopKAutoencoder(Autoencoder):
     """A linear autoencoder that keeps only each row's largest activations.
 
     After Gao et al. (2024), "Scaling and evaluating sparse autoencoders". The code
@@ -36,8 +34,9 @@ class TopKAutoencoder(Learner):
 
     Parameters
     ----------
-    n_components : int, default=256
-        Number of latents.
+    n_components : int, default=None
+        Number of latents. None takes four for each feature, but no more than one for
+        every five rows.
     n_nonzero_coefs : int or "auto", default="auto"
         Most latents in a code. "auto" takes an eighth of the features or of the
         latents, whichever is less, from 1 up to 32.
@@ -102,7 +101,7 @@ class TopKAutoencoder(Learner):
 
     def __init__(
         self,
-        n_components: int = 256,
+        n_components: int | None = None,
         *,
         n_nonzero_coefs: int | str = "auto",
         batch_size: int = 1024,
@@ -127,12 +126,10 @@ class TopKAutoencoder(Learner):
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
-        check_integer("n_components", self.n_components)
+        check_integer("n_components", self.n_components, None)
         check_integer("n_nonzero_coefs", self.n_nonzero_coefs, "auto")
         check_integer("batch_size", self.batch_size)
         check_option("sparse_output", self.sparse_output, True, False)
-        if self.n_nonzero_coefs != "auto":
-            check_nonzero_count(int(self.n_nonzero_coefs), self.n_components)
 
     def _host_only_options(self) -> dict[str, bool]:
         return {"sparse_output": self.sparse_output}
@@ -140,15 +137,8 @@ class TopKAutoencoder(Learner):
     def _fit(
         self, rows: Rows, resume: bool, rng: np.random.Generator, report: Report
     ) -> bool:
-        xp, k, d = namespace(rows.data), int(self.n_components), self.n_features_in_
-        self._check_size(k, n_products=4 * d)
-        auto = max(1, min(32, d // 8, k // 8))
-        self.n_nonzero_coefs_ = (
-            auto if self.n_nonzero_coefs == "auto" else int(self.n_nonzero_coefs)
-        )
-        if resume:
-            self._check_resumable(k)
-        else:
+        xp, k = namespace(rows.data), self._choose_sizes(len(rows), resume)
+        if not resume:
             moments = measure_moments(rows)
             check_no_outliers(rows, moments.variance)
             self._mean, self._scale = moments.mean, spread_of(moments.variance)
@@ -173,6 +163,21 @@ class TopKAutoencoder(Learner):
         )
         return converged
 
+    def _choose_sizes(self, n_rows: int, resume: bool) -> int:
+        """Set `n_nonzero_coefs_`, and return the number of latents."""
+        d = self.n_features_in_
+        count = 0 if self.n_nonzero_coefs == "auto" else int(self.n_nonzero_coefs)
+        default = (
+            self._n_features_out if resume else max(1, count, min(4 * d, n_rows // 5))
+        )
+        k = int(self.n_components or default)
+        if resume:
+            self._check_resumable(k)
+        check_nonzero_count(count, k)
+        self._check_size(k, n_products=4 * d)
+        self.n_nonzero_coefs_ = count or max(1, min(32, d // 8, k // 8))
+        return k
+
     def _adopt(self, trainer: TopKTrainer, dtype: Any) -> None:
         encoder, encoder_bias, decoder, decoder_bias = map(
             as_float64, trainer.weights()
@@ -195,11 +200,6 @@ class TopKAutoencoder(Learner):
                 f"ended with {self.n_dead_} of {k} latents dead; lower n_components, "
                 "raise n_nonzero_coefs, or give it more rows."
             )
-
-    def _weights(self, X: Array) -> Weights:
-        encoder = self.components_, self.intercept_
-        decoder = self.decoder_components_, self.decoder_intercept_
-        return Weights(*fitted_beside(X, *encoder, *decoder))
 
     def _transform(self, rows: Rows) -> Array:
         k = self._n_features_out
