@@ -14,12 +14,14 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from skufldl._core.arrays import Array, cast, float_dtype, namespace, on_host
 from skufldl._core.blocks import Rows
-from skufldl._core.moments import bulk_variance
+from skufldl._core.moments import Moments, bulk_variance
 
 # Penalties scale with up to the fourth power of the spread, which must stay finite.
 _MAX_SPREAD = 1e70
 # Heavy tails stay far below this ratio of the whole variance to that of the bulk.
 _MAX_OUTLIER_SHARE, _MIN_ROWS_FOR_OUTLIERS = 1e3, 10
+# A rare bright object on a dark, noisy ground stays within this many deviations.
+_MAX_OUTLIER_SIZE = 3e4
 
 
 def _is_one_of(value: Any, options: tuple[Any, ...]) -> bool:
@@ -143,15 +145,17 @@ def spread_of(variance: float) -> float:
     return spread
 
 
-def check_no_outliers(rows: Rows, variance: float, parameters: str = "") -> None:
-    """Refuse to scale parameters by a variance that a few rows account for."""
+def check_no_outliers(rows: Rows, moments: Moments, parameters: str = "") -> None:
+    """Refuse to scale parameters by a variance that a few wild values account for."""
     if len(rows) < _MIN_ROWS_FOR_OUTLIERS:
         return
-    if 0 < (bulk := bulk_variance(rows)) < variance / _MAX_OUTLIER_SHARE:
+    variance, bulk = moments.variance, bulk_variance(rows)
+    is_wild = moments.high - moments.low > _MAX_OUTLIER_SIZE * math.sqrt(bulk)
+    if is_wild and 0 < bulk < variance / _MAX_OUTLIER_SHARE:
         other_way = f", or set {parameters} yourself" if parameters else ""
         raise ValueError(
             f"A few outliers make the variance of X {variance / bulk:.0e} times that "
-            "of its other rows, which would all get the same code. Clip or drop the "
+            "of its other rows, which would all come out alike. Clip or drop the "
             f"outliers{other_way}."
         )
 

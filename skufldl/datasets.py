@@ -89,17 +89,21 @@ def _pixels_of(picture: Image.Image) -> np.ndarray:
 
 def _images_in(arrays: Iterable[Any], stack_axis: int) -> Iterator[np.ndarray]:
     """Yield the images of each array, passing over labels, scalars and text."""
-    for array in arrays:
-        if (
-            not isinstance(array, np.ndarray)
-            or array.ndim < 2
-            or array.dtype.kind not in "biuf"
-        ):
-            continue
+    numeric = [
+        a
+        for a in arrays
+        if isinstance(a, np.ndarray) and a.ndim > 1 and a.dtype.kind in "biuf"
+    ]
+    colour = [(1,), (3,), (4,)] if stack_axis == 0 else [(3,)]
+    stack_sizes = {
+        a.shape[stack_axis] for a in numeric if a.shape[2:] not in [(), *colour]
+    }
+    for array in numeric:
         if array.ndim == 2:
-            if min(array.shape) > 1:  # MATLAB has no vectors, only thin matrices.
+            # MATLAB's vectors are thin matrices; one-hot labels are as long as a stack.
+            if min(array.shape) > 1 and array.shape[stack_axis] not in stack_sizes:
                 yield array
-        elif array.shape[2:] in ([(1,), (3,), (4,)] if stack_axis == 0 else [(3,)]):
+        elif array.shape[2:] in colour:
             yield array
         else:
             stack = np.moveaxis(array, stack_axis, 0)

@@ -22,7 +22,7 @@ from skufldl._core.blocks import open_rows
 from skufldl._core.groups import grid_distances
 from skufldl._core.moments import measure_moments
 from skufldl._models import atoms_of, grid_of, last_step
-from skufldl._validation import check_integer, check_rows, flatten_patches
+from skufldl._validation import check_integer, check_rows
 from skufldl.coding._base import Coder
 
 __all__ = [
@@ -205,16 +205,18 @@ def top_activating_rows(model: Any, X: Any, n: int = 10) -> np.ndarray:
     """
     check_integer("n", n)
     step, X = last_step(model, X)
-    X = X.tocsr() if sparse.issparse(X) else flatten_patches(X)
+    X = X.tocsr() if sparse.issparse(X) else X
     best: Any = None
-    for start in range(0, max(X.shape[0], 1), _SEARCH_ROWS):
+    for start in range(
+        0, max(X.shape[0] if hasattr(X, "shape") else len(X), 1), _SEARCH_ROWS
+    ):
         codes = step.transform(X[start : start + _SEARCH_ROWS])
-        codes = codes if sparse.issparse(codes) else to_numpy(check_array(codes))
+        codes = (
+            codes.toarray() if sparse.issparse(codes) else to_numpy(check_array(codes))
+        )
         if best is None:
             best, rows = np.zeros((codes.shape[1], n)), np.full((codes.shape[1], n), -1)
-        values = np.hstack(
-            [best, (codes.toarray() if sparse.issparse(codes) else codes).T]
-        )
+        values = np.hstack([best, codes.T])
         # Padding comes first and ties go to the earlier, so zeros never displace it.
         places = np.argsort(-values, axis=1, kind="stable")[:, :n]
         best = np.take_along_axis(values, places, axis=1)

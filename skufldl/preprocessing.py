@@ -24,6 +24,7 @@ from skufldl._core.blocks import Rows, open_rows
 from skufldl._core.moments import measure_moments, normalize_contrast, remove_row_means
 from skufldl._validation import (
     check_floats,
+    check_no_outliers,
     check_number,
     check_rows,
     check_same_library,
@@ -91,7 +92,8 @@ class _Preprocessor(OneToOneFeatureMixin, RowTransformer, ABC):
     def _transform(self, rows: Rows) -> Array: ...
 
 
-def _mean_row_variance(rows: Rows) -> float:
+def _mean_row_variance(rows: Rows, parameter: str = "") -> float:
+    check_no_outliers(rows, measure_moments(rows), parameter)
     (total,) = rows.sum(
         lambda block: (squared_norm(remove_row_means(as_float64(block))),)
     )
@@ -195,7 +197,7 @@ class ContrastNormalizer(_Preprocessor):
 
     def _fit(self, rows: Rows) -> None:
         if self.epsilon == "auto":
-            self.epsilon_ = _AUTO_CONTRAST_EPSILON * _mean_row_variance(rows)
+            self.epsilon_ = _AUTO_CONTRAST_EPSILON * _mean_row_variance(rows, "epsilon")
         else:
             self.epsilon_ = float(self.epsilon)
 
@@ -286,6 +288,7 @@ class ZCA(_Preprocessor):
         eigenvalues = at_least(eigenvalues, 0.0)
         smallest, largest = float(eigenvalues[0]), float(eigenvalues[-1])
         if self.epsilon == "auto":
+            check_no_outliers(rows, moments, "epsilon")
             self.epsilon_ = max(0.0, _AUTO_ZCA_FLOOR * mean_variance - smallest)
         else:
             self.epsilon_ = float(self.epsilon)

@@ -38,7 +38,11 @@ def rotated_jpeg(path):
             lambda path: np.save(path, np.asfortranarray(RGB / 255, ">f8")),
             0,
         ),
-        ("set.npz", lambda path: np.savez(path, images=RGB[None], labels=[1]), 0),
+        (
+            "set.npz",
+            lambda path: np.savez(path, images=RGB[None], labels=[1], one_hot=[[0, 1]]),
+            0,
+        ),
         (
             "colour.mat",
             lambda path: savemat(path, {"image": RGB, "n": 1, "note": "hi"}),
@@ -152,3 +156,8 @@ def test_oversized_picture_is_named(tmp_path, monkeypatch, limit):
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", limit)
     with pytest.raises(ValueError, match=r"huge\.png.*exceeds"):
         load_images(tmp_path)
+
+
+def test_one_hot_labels_are_not_an_image(tmp_path):
+    np.savez(tmp_path / "set.npz", X=np.stack([GREY] * 5), y=np.eye(5))
+    assert len(load_images(tmp_path)) == 5

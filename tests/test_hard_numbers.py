@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from catalogue import ROW_ESTIMATORS, fitted, name_of
+from catalogue import ESTIMATORS, ROW_ESTIMATORS, fitted, name_of
 from references import lasso_violation
 
 import skufldl
@@ -95,3 +95,14 @@ def test_few_units_on_wide_white_data_do_not_collapse(k):
 def test_scale_beyond_the_limit_is_named(factor):
     with pytest.raises(ValueError, match="rescale it first"):
         skufldl.SparseAutoencoder().fit(factor * X)
+
+
+@pytest.mark.parametrize("estimator", ESTIMATORS, ids=name_of)
+def test_no_estimator_follows_a_wild_value_but_all_take_a_rare_signal(estimator):
+    data = np.random.default_rng(0).normal(0, 1e-3, (1000, 8))
+    data[::200, :4] += 1
+    assert np.isfinite(fitted(estimator, data).transform(data)).all()
+    data[7, 1] = 1e3
+    if not isinstance(estimator, skufldl.PatchExtractor):
+        with pytest.raises(ValueError, match="outliers"):
+            fitted(estimator, data)

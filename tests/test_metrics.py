@@ -5,7 +5,7 @@ import pytest
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from skufldl import SparseCoder, TopographicSparseCoder
+from skufldl import ConvolutionalFeatures, SparseCoder, TopographicSparseCoder
 from skufldl.metrics import (
     dictionary_similarity,
     top_activating_rows,
@@ -70,3 +70,13 @@ def test_top_rows_are_the_largest_codes_across_blocks(sparse_output):
     rows = top_activating_rows(model.fit(X), X, n=5)
     assert rows[:3].tolist() == np.argsort(-X.T)[:3, :5].tolist()
     assert rows[3].tolist() == [1, 2, 0, -1, -1]
+
+
+def test_top_rows_takes_images_of_mixed_sizes(photos):
+    images = [photos[0][:20, :30], photos[1][:25, :25]]
+    model = ConvolutionalFeatures(n_components=4, pool_grid=1, random_state=0).fit(
+        images
+    )
+    assert top_activating_rows(model, images, 1).ravel().tolist() == list(
+        model.transform(images).argmax(axis=0)
+    )

@@ -24,7 +24,7 @@ class Moments(NamedTuple):
     mean: Array
     variance: float  # about `mean`, averaged over the entries
     counts: Array  # of entries in each column
-    low: float  # These two mean nothing if any entry is NaN.
+    low: float
     high: float
 
 
@@ -38,7 +38,10 @@ def measure_moments(rows: Rows) -> Moments:
         low, high = float(xp.min(block)), float(xp.max(block))
         deviations, counts = as_float64(block) - origin, 0 * origin + block.shape[0]
         if math.isnan(low):
-            counts = xp.sum(as_float64(~xp.isnan(block)), axis=0)
+            known = ~xp.isnan(block)
+            counts = xp.sum(as_float64(known), axis=0)
+            low = float(xp.min(xp.where(known, block, xp.inf)))
+            high = float(xp.max(xp.where(known, block, -xp.inf)))
         mean = xp.sum(zero_missing(deviations), axis=0) / at_least(counts, 1.0)
         deviations -= mean
         return counts, mean, squared_norm(zero_missing(deviations)), low, high

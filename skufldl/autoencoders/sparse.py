@@ -153,9 +153,7 @@ class SparseAutoencoder(Autoencoder):
         mean, scale = moments.mean, spread_of(moments.variance)
         self._check_size(self.n_components, n_products=self.n_components)
         if "auto" in (self.sparsity_weight, self.weight_decay):
-            check_no_outliers(
-                rows, moments.variance, "sparsity_weight and weight_decay"
-            )
+            check_no_outliers(rows, moments, "sparsity_weight and weight_decay")
         self._choose_output(moments, resume)
         prepare = partial(standardize, mean=mean, scale=scale, dtype=xp.float32)
         standard_rows = rows.prepared(prepare).cached()

@@ -1,11 +1,14 @@
 """A classifier made of pretrained autoencoder layers."""
 
+import math
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from scipy.special import softmax
 from sklearn.base import ClassifierMixin, ClassNamePrefixFeaturesOutMixin
+from sklearn.metrics import accuracy_score
+from sklearn.utils import check_consistent_length, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
 
@@ -196,6 +199,27 @@ class StackedAutoencoderClassifier(
         best = self.predict_proba(X).argmax(axis=1)
         return self.classes_[best]
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the accuracy on the rows that are labelled.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Rows like those seen in `fit`.
+        y : array-like of shape (n_samples,)
+            Their labels.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Their weights.
+
+        Returns
+        -------
+        accuracy : float
+        """
+        check_consistent_length(predicted := self.predict(X), y, sample_weight)
+        kept = self._is_labelled(y := column_or_1d(y))
+        weights = None if sample_weight is None else np.asarray(sample_weight)[kept]
+        return accuracy_score(y[kept], predicted[kept], sample_weight=weights)
+
     @property
     def _n_features_out(self) -> int:
         return int(self.coefs_[-1].shape[1])
@@ -215,11 +239,16 @@ class StackedAutoencoderClassifier(
         for layer in layers:
             layer._check_parameters()
 
+    def _is_labelled(self, y: np.ndarray) -> np.ndarray:
+        if self.unlabeled is None:
+            return np.full(len(y), True)
+        if y.dtype.kind in "OU":  # A -1 among strings has often become "-1".
+            return y.astype(str) != str(self.unlabeled)
+        return y != self.unlabeled
+
     def _encode_labels(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Set `classes_`; return which rows are labelled, and their class numbers."""
-        # NumPy turns a -1 among strings into "-1".
-        marker = str(self.unlabeled) if y.dtype.kind == "U" else self.unlabeled
-        labelled = np.full(len(y), True) if self.unlabeled is None else y != marker
+        labelled = self._is_labelled(y)
         check_classification_targets(y[labelled])
         self.classes_, labels = np.unique(y[labelled], return_inverse=True)
         if len(self.classes_) < 2:
@@ -248,9 +277,7 @@ class StackedAutoencoderClassifier(
         rows = rows.prepared(
             partial(standardize, mean=mean, scale=scale, dtype=np.float32)
         )
-        self.weight_decay_ = self._choose_decays(
-            len(layers), n_frozen, len(rows), scale
-        )
+        self.weight_decay_ = self._choose_decays(len(layers), n_frozen, rows, scale)
         first_decay, *decays = self.weight_decay_[n_frozen:].tolist()
         ((weights, bias), *upper), converged = train_network(
             [(weights * scale, bias + weights @ mean), *upper],
@@ -264,14 +291,18 @@ class StackedAutoencoderClassifier(
         return converged
 
     def _choose_decays(
-        self, n_layers: int, n_frozen: int, n_rows: int, scale: float
+        self, n_layers: int, n_frozen: int, rows: Rows, scale: float
     ) -> np.ndarray:
-        is_auto = self.weight_decay == "auto"
+        is_auto, n_rows = self.weight_decay == "auto", len(rows)
         decays = np.full(
             n_layers, _AUTO_DECAY / n_rows if is_auto else float(self.weight_decay)
         )
         if is_auto and not n_frozen:
-            decays[0] = _AUTO_FIRST_DECAY * scale**2 / n_rows
+            # One column in large units must not silence all the others.
+            variances = rows.thinned(math.ceil(n_rows / 1024)).gather().var(axis=0)
+            typical = np.median(variances[variances > 0]) if variances.any() else 1.0
+            share = min(1.0, 10 * float(typical))
+            decays[0] = _AUTO_FIRST_DECAY * share * scale**2 / n_rows
         decays[:n_frozen] = 0
         return decays
 

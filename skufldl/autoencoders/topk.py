@@ -140,7 +140,7 @@ class TopKAutoencoder(Autoencoder):
         xp, k = namespace(rows.data), self._choose_sizes(len(rows), resume)
         if not resume:
             moments = measure_moments(rows)
-            check_no_outliers(rows, moments.variance)
+            check_no_outliers(rows, moments)
             self._mean, self._scale = moments.mean, spread_of(moments.variance)
         standard = rows.prepared(
             partial(standardize, mean=self._mean, scale=self._scale, dtype=xp.float32)

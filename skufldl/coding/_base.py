@@ -30,7 +30,7 @@ from skufldl._core.coding import (
 )
 from skufldl._core.dictionary_learning import DictionaryLearner
 from skufldl._core.dictionary_updates import Update, ridge_solution
-from skufldl._core.moments import measure_moments, standardize
+from skufldl._core.moments import Moments, measure_moments, standardize
 from skufldl._core.penalty import Penalty
 from skufldl._core.progress import Objective, Report
 from skufldl._learner import Learner
@@ -160,29 +160,27 @@ class Coder(Learner):
 
     def _choose_units(self, rows: Rows) -> float:
         """Set `mean_` and `alpha_`, and return the data's spread about `mean_`."""
-        xp, moments, d = (
-            namespace(rows.data),
-            measure_moments(rows),
-            self.n_features_in_,
-        )
+        xp, moments = namespace(rows.data), measure_moments(rows)
         center = self._centers_by_default() if self.center == "auto" else self.center
         self.mean_ = like(
             rows.first(), moments.mean if center else xp.zeros_like(moments.mean)
         )
-        offset = float(squared_norm(moments.mean - as_float64(self.mean_))) / d
-        spread = spread_of(moments.variance + offset)
+        offset = float(squared_norm(moments.mean - as_float64(self.mean_)))
+        spread = spread_of(moments.variance + offset / self.n_features_in_)
         if self.max_iter and not xp.all(moments.counts > 0):
             raise ValueError(
                 f"Column {int(xp.argmin(moments.counts))} of X is all NaN, so nothing "
                 "can be learned about it; drop it."
             )
-        if self.alpha == "auto":
-            check_no_outliers(rows, moments.variance, "alpha")
-            # A tenth of a row's norm, but in wide data no more than one entry's size.
-            self.alpha_ = self._auto_alpha(spread * min(1.0, math.sqrt(d) / 10))
-        else:
-            self.alpha_ = float(self.alpha)
+        self.alpha_ = self._choose_alpha(rows, moments, spread)
         return spread
+
+    def _choose_alpha(self, rows: Rows, moments: Moments, spread: float) -> float:
+        if self.alpha != "auto":
+            return float(self.alpha)
+        check_no_outliers(rows, moments, "alpha")
+        # A tenth of a row's norm, but in wide data no more than one entry's size.
+        return self._auto_alpha(spread * min(1.0, math.sqrt(self.n_features_in_) / 10))
 
     def _auto_alpha(self, lasso_alpha: float) -> float:
         return lasso_alpha
@@ -210,7 +208,8 @@ class Coder(Learner):
         elif n_dead:
             self._warn(
                 f"ended with {n_dead} of {self._n_features_out} atoms unused; lower "
-                "n_components, ask for less sparsity, or give it more rows."
+                "n_components, ask for less sparsity, give it more rows, or "
+                "put columns on one scale."
             )
 
     @contextmanager

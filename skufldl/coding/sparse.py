@@ -9,6 +9,7 @@ from skufldl._core.blocks import Rows
 from skufldl._core.dictionary_learning import atoms_from_rows
 from skufldl._core.dictionary_updates import descend_running_sums
 from skufldl._core.groups import Groups
+from skufldl._core.moments import Moments
 from skufldl._core.penalty import Penalty
 from skufldl._validation import check_integer, check_nonzero_count, check_option
 from skufldl.coding._base import Coder
@@ -169,11 +170,10 @@ class SparseCoder(Coder):
     def _centers_by_default(self) -> bool:
         return super()._centers_by_default() and not self.positive_code
 
-    def _choose_units(self, rows: Rows) -> float:
-        spread = super()._choose_units(rows)
+    def _choose_alpha(self, rows: Rows, moments: Moments, spread: float) -> float:
         if self.n_nonzero_coefs is not None:
-            self.alpha_ = 0.0
-        return spread
+            return 0.0
+        return super()._choose_alpha(rows, moments, spread)
 
     def _count_atoms(self, given: int | None, rows: Rows) -> int:
         count = self.n_nonzero_coefs or 1

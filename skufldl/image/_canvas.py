@@ -75,9 +75,12 @@ class Canvas:
         pixels -= (means := pixels.mean(axis=1, keepdims=True))
         return means
 
-    def sample(self, rng: np.random.Generator) -> np.ndarray:
+    def sample(
+        self, rng: np.random.Generator, max_side: int | None = None
+    ) -> np.ndarray:
         """Return some patches, less their means."""
-        patches = Windows(self._shape, (1, 1)).extract(
+        height, width = (min(side, max_side or side) for side in self._shape)
+        patches = Windows((height, width), (1, 1)).extract(
             [self.pixels[None]], _N_PATCHES, rng, np.float32
         )
         self._remove_means(patches)

@@ -1,6 +1,7 @@
 """Read a set of images in any of its spellings, and cut windows from it."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -118,6 +119,8 @@ def read_images(
     reset: bool = True,
 ) -> ImageSet:
     """Validate images. For flat rows, the estimator records or checks the columns."""
+    if isinstance(X, Iterator) or (isinstance(X, list | tuple) and not X):
+        raise ValueError("X holds no images yet; pass a list or an array of them.")
     if _is_list_of_images(X):
         stacks = [_check_image(image, i)[None, ...] for i, image in enumerate(X)]
         images = ImageSet(stacks, "list")

@@ -12,6 +12,8 @@ from skufldl._validation import check_number
 from skufldl.image._canvas import Canvas
 
 # The settings below were the best on the bundled photographs.
+# With fewer, chance spreads the spectrum too much to find its flat tail.
+_PATCHES_PER_FEATURE = 25
 # A patch is done when its error is no more than noise alone gives this often.
 _NOISE_QUANTILE = 0.8
 _DENOISING = {"n_atoms": 256, "n_updates": 100}
@@ -45,12 +47,15 @@ def _fill_smoothly(pixels: np.ndarray) -> None:
             channel -= missing * (_SMOOTHING_STEP * laplace(laplace(channel)))
 
 
-def _estimate_noise(patches: np.ndarray, n_channels: int) -> float:
+def _estimate_noise(canvas: Canvas, rng: np.random.Generator) -> float:
     """Return the noise's deviation, from the flat tail of the patches' spectrum.
 
     That is the longest tail whose mean is no more than its median, after Chen, Zhu and
     Heng (2015). Removing the means has emptied one direction for each channel.
     """
+    height, width, n_channels = canvas.pixels.shape
+    side = math.isqrt(height * width // (_PATCHES_PER_FEATURE * n_channels))
+    patches = canvas.sample(rng, max(2, side))
     covariance = (patches.T @ patches).astype(np.float64) / len(patches)
     tail = np.linalg.eigvalsh(covariance)[n_channels:]
     while len(tail) > 2 and tail.mean() > np.median(tail):
@@ -105,9 +110,7 @@ def denoise(
         np.random.default_rng(random_state),
     )
     patches, n_channels = canvas.sample(rng), canvas.pixels.shape[2]
-    noise = (
-        _estimate_noise(patches, n_channels) if sigma is None else sigma / canvas.scale
-    )
+    noise = _estimate_noise(canvas, rng) if sigma is None else sigma / canvas.scale
     if noise < 1e-6:
         return canvas.original
     canvas.learn(patches, _DENOISING_ALPHA * noise, rng, **_DENOISING)

@@ -93,3 +93,9 @@ def test_bad_images_are_named():
         inpaint(np.full((9, 9), np.nan))
     with pytest.raises(ValueError, match="give one image"):
         denoise(np.ones((3, 9, 9)))
+
+
+def test_noise_is_estimated_on_a_tiny_image(photos):
+    photo = photos[2][:16, :16]
+    noisy = photo + np.random.default_rng(0).normal(0, 0.1, photo.shape)
+    assert rms(denoise(noisy) - photo) < 0.06
