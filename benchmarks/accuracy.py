@@ -141,9 +141,8 @@ TASKS = {
     "cifar-autoencoder": partial(
         cifar, SparseAutoencoder(1600, tol=0.02), n_patches=50_000
     ),
-    "cifar-dictionary": partial(cifar, ThresholdEncoder(SparseCoder(1600, alpha=1.5))),
-    "cifar-best": partial(
-        cifar, ThresholdEncoder(SparseCoder(4000, alpha=1.5, tol=0.01))
+    "cifar-dictionary": partial(
+        cifar, ThresholdEncoder(SparseCoder(1600), threshold=0.45)
     ),
 }
 

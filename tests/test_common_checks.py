@@ -11,8 +11,8 @@ ESTIMATORS = [
     skufldl.SparseCoder(),
     skufldl.SparseCoder(n_nonzero_coefs=1, positive_code=True),
     skufldl.TopographicSparseCoder(),
-    skufldl.TopographicSparseCoder(output="pooled", wrap=False),
-    skufldl.TopKAutoencoder(),
+    skufldl.TopographicSparseCoder(output="pooled", wrap=False, max_iter=20),
+    skufldl.TopKAutoencoder(max_iter=50),
     skufldl.StackedAutoencoderClassifier(),
     skufldl.ThresholdEncoder(skufldl.SparseCoder(random_state=0)),
     skufldl.ConvolutionalFeatures(patch_size=1, pool_grid=1, image_shape=(1, -1)),
@@ -40,6 +40,7 @@ def expected_failures(estimator):
 @estimator_checks.parametrize_with_checks(
     ESTIMATORS, expected_failed_checks=expected_failures, xfail_strict=True
 )
+@pytest.mark.filterwarnings("ignore:n_components=1 sizes only the default encoder")
 def test_passes_common_check(estimator, check):
     check(estimator)
 

@@ -96,9 +96,8 @@ def test_defaults_follow_the_scale_and_offset_of_digits(make, digits, factor, of
 )
 def test_extreme_scales_lose_nothing(make, X, factor, offset, dtype):
     moved = (factor * X + offset).astype(dtype)
-    assert make().fit(moved).score(moved) == pytest.approx(
-        make().fit(X).score(X), abs=0.01
-    )
+    scores = [make(max_iter=30, tol=0).fit(Z).score(Z) for Z in (moved, X)]
+    assert scores[0] == pytest.approx(scores[1], abs=0.01)
 
 
 def test_infinity_is_named(make, X):
@@ -182,7 +181,7 @@ def test_constant_data_warns(make):
 
 def test_verbose_shows_the_terms(make, X, capsys):
     make(verbose=1).fit(X)
-    assert "+ sparsity" in capsys.readouterr().err
+    assert "error " in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from itertools import chain, islice
 from typing import Any, TypeVar
 
 import scipy.linalg  # noqa: F401  Loads SciPy's BLAS, so that the limit finds it.
-from joblib import cpu_count, effective_n_jobs
+from joblib import cpu_count
 from threadpoolctl import ThreadpoolController
 
 Task = TypeVar("Task")
@@ -140,7 +140,9 @@ def start_workers(n_jobs: int | None) -> Iterator[Workers]:
     with _BLAS_LIMIT.hold() as allowed:
         if getattr(_THIS_THREAD, "is_worker", False):
             n_jobs = 1  # A nested call: the outer one already fills the cores.
-        workers = Workers(allowed if n_jobs is None else effective_n_jobs(n_jobs))
+        elif n_jobs is not None and n_jobs < 0:
+            n_jobs = max(1, cpu_count() + 1 + n_jobs)
+        workers = Workers(n_jobs or allowed)
         try:
             yield workers
         finally:

@@ -1,6 +1,5 @@
 """A classifier made of pretrained autoencoder layers."""
 
-import math
 from functools import partial
 from typing import Any, Self
 
@@ -277,7 +276,9 @@ class StackedAutoencoderClassifier(
         rows = rows.prepared(
             partial(standardize, mean=mean, scale=scale, dtype=np.float32)
         )
-        self.weight_decay_ = self._choose_decays(len(layers), n_frozen, rows, scale)
+        self.weight_decay_ = self._choose_decays(
+            len(layers), n_frozen, len(rows), scale
+        )
         first_decay, *decays = self.weight_decay_[n_frozen:].tolist()
         ((weights, bias), *upper), converged = train_network(
             [(weights * scale, bias + weights @ mean), *upper],
@@ -291,18 +292,14 @@ class StackedAutoencoderClassifier(
         return converged
 
     def _choose_decays(
-        self, n_layers: int, n_frozen: int, rows: Rows, scale: float
+        self, n_layers: int, n_frozen: int, n_rows: int, scale: float
     ) -> np.ndarray:
-        is_auto, n_rows = self.weight_decay == "auto", len(rows)
+        is_auto = self.weight_decay == "auto"
         decays = np.full(
             n_layers, _AUTO_DECAY / n_rows if is_auto else float(self.weight_decay)
         )
         if is_auto and not n_frozen:
-            # One column in large units must not silence all the others.
-            variances = rows.thinned(math.ceil(n_rows / 1024)).gather().var(axis=0)
-            typical = np.median(variances[variances > 0]) if variances.any() else 1.0
-            share = min(1.0, 10 * float(typical))
-            decays[0] = _AUTO_FIRST_DECAY * share * scale**2 / n_rows
+            decays[0] = _AUTO_FIRST_DECAY * scale**2 / n_rows
         decays[:n_frozen] = 0
         return decays
 

@@ -1,6 +1,7 @@
 """Turn images into pooled, learned features."""
 
 import math
+import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any, Self
@@ -231,9 +232,10 @@ class ConvolutionalFeatures(ClassNamePrefixFeaturesOutMixin, FloatTransformer):
         if not hasattr(self.encoder, "transform"):
             raise ValueError(f"encoder={self.encoder!r} has no transform method.")
         if self.n_components is not None:
-            raise ValueError(
+            warnings.warn(
                 f"n_components={self.n_components} sizes only the default encoder; "
-                "leave it as None, and set the size inside your encoder."
+                "leave it as None, and set the size inside your encoder.",
+                stacklevel=3,
             )
 
     def _pooling(self) -> Pooling:

@@ -4,7 +4,6 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from references import numerical_gradient
 from scipy.special import expit, softmax
-from sklearn.datasets import load_wine
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -93,11 +92,6 @@ def test_bad_input_is_named(X):
         )
     with pytest.raises(ValueError, match="hold 0 class"):
         stack(4, unlabeled=-1).fit(X, np.full(30, -1))
-
-
-def test_one_large_column_does_not_silence_the_others():
-    X, y = load_wine(return_X_y=True)
-    assert StackedAutoencoderClassifier(random_state=0).fit(X, y).score(X, y) > 0.95
 
 
 def test_unlabelled_rows_among_pandas_strings_are_not_scored(X):

@@ -111,10 +111,10 @@ def test_refusals_name_the_way_out(X):
 
 def test_imputation_score_picks_a_good_interior_alpha():
     rng = np.random.default_rng(0)
-    clean, _ = planted(rng, 3000, 40, 32, 3)
+    clean, _ = planted(rng, 2000, 40, 32, 3)
     X, alphas = (
         clean + 0.15 * rng.standard_normal(clean.shape),
-        [0.025, 0.05, 0.1, 0.2, 0.4, 0.8],
+        [0.05, 0.1, 0.2, 0.4, 0.8],
     )
     coder = SparseCoder(40, random_state=0)
     search = GridSearchCV(

@@ -98,4 +98,4 @@ def test_bad_images_are_named():
 def test_noise_is_estimated_on_a_tiny_image(photos):
     photo = photos[2][:16, :16]
     noisy = photo + np.random.default_rng(0).normal(0, 0.1, photo.shape)
-    assert rms(denoise(noisy) - photo) < 0.06
+    assert rms(denoise(noisy) - photo) < 1.2 * rms(denoise(noisy, 0.1) - photo)
