@@ -1,5 +1,6 @@
 """A classifier made of pretrained autoencoder layers."""
 
+import math
 from functools import partial
 from typing import Any, Self
 
@@ -32,6 +33,19 @@ from skufldl.autoencoders.sparse import SparseAutoencoder
 
 # Over the number of labelled rows, for standardised input and for hidden layers.
 _AUTO_FIRST_DECAY, _AUTO_DECAY = 10.0, 0.3
+# If the median column has under this share of the mean variance, their units differ.
+_MIXED_UNITS = 0.01
+
+
+def _input_units(rows: Rows, spread: float) -> Any:
+    """Return the common spread, or each column's if large ones would drown the rest."""
+    variances = (
+        rows.thinned(math.ceil(len(rows) / 1024)).gather().var(axis=0, dtype=float)
+    )
+    varies = variances > 0
+    if not varies.any() or np.median(variances[varies]) > _MIXED_UNITS * spread**2:
+        return spread
+    return np.where(varies, np.sqrt(variances), spread)
 
 
 class StackedAutoencoderClassifier(
@@ -48,6 +62,7 @@ class StackedAutoencoderClassifier(
         The hidden layers. It is cloned. None takes one `SparseAutoencoder`.
     weight_decay : float or "auto", default="auto"
         "auto" falls with the number of labelled rows, and follows the data's scale.
+        For columns in very different units, it follows the scale of each.
     fine_tune : bool, default=True
         If False, only the softmax learns from the labels.
     unlabeled : label, default=None
@@ -273,16 +288,19 @@ class StackedAutoencoderClassifier(
 
         moments = measure_moments(rows)
         mean, scale = moments.mean, spread_of(moments.variance)
-        rows = rows.prepared(
-            partial(standardize, mean=mean, scale=scale, dtype=np.float32)
-        )
         self.weight_decay_ = self._choose_decays(
             len(layers), n_frozen, len(rows), scale
         )
         first_decay, *decays = self.weight_decay_[n_frozen:].tolist()
+        first_decay /= scale**2
+        if self.weight_decay == "auto" and not frozen:
+            scale = _input_units(rows, scale)
+        rows = rows.prepared(
+            partial(standardize, mean=mean, scale=scale, dtype=np.float32)
+        )
         ((weights, bias), *upper), converged = train_network(
             [(weights * scale, bias + weights @ mean), *upper],
-            [first_decay / scale**2, *decays],
+            [first_decay, *decays],
             rows.cached(), labels, self.max_iter, self.tol, rng, report,
         )  # fmt: skip
         weights = (weights.astype(np.float64) / scale).astype(dtype)

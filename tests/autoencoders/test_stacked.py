@@ -4,6 +4,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from references import numerical_gradient
 from scipy.special import expit, softmax
+from sklearn.datasets import load_wine
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -99,3 +100,9 @@ def test_unlabelled_rows_among_pandas_strings_are_not_scored(X):
     model = stack(4, unlabeled=-1).fit(X, y)
     assert model.score(X, y) == np.mean(model.predict(X[1::2]) == y[1::2])
     assert list(model.classes_) == ["a", "b"]
+
+
+def test_one_large_column_does_not_silence_the_others():
+    X, y = load_wine(return_X_y=True)
+    model = StackedAutoencoderClassifier(random_state=0).fit(X[::2], y[::2])
+    assert model.score(X[1::2], y[1::2]) > 0.9
