@@ -29,13 +29,18 @@ print(coder.fit(numpy.eye(9)).components_.sum())
     "learner",
     [skufldl.SparseAutoencoder, skufldl.SparseCoder, skufldl.TopographicSparseCoder],
 )
-def test_ctrl_c_stops_a_threaded_fit_and_keeps_the_model(learner, white_patches):
+def test_ctrl_c_stops_a_threaded_fit_and_keeps_the_model(
+    learner, white_patches, request
+):
+    # A process started in the background inherits an ignored Ctrl-C.
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, handler))
     X = white_patches(8, 20_000)
     model = learner(64, max_iter=2, tol=0, n_jobs=2).fit(X)
     before = model.transform(X[:9])
     threading.Timer(0.3, signal.raise_signal, [signal.SIGINT]).start()
     with pytest.raises(KeyboardInterrupt):
-        model.set_params(max_iter=10**6).fit(X[:, :32])
+        model.set_params(max_iter=10_000).fit(X[:, :32])
     assert_array_equal(model.transform(X[:9]), before)
 
 
