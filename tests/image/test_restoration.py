@@ -7,6 +7,8 @@ from scipy.interpolate import griddata
 from skufldl import PatchExtractor, SparseCoder
 from skufldl.datasets import load_photos
 from skufldl.image import denoise, inpaint
+from skufldl.image._canvas import Canvas
+from skufldl.image.restoration import _estimate_noise
 
 
 @pytest.fixture(params=[False, True], ids=["grey", "colour"])
@@ -98,4 +100,7 @@ def test_bad_images_are_named():
 def test_noise_is_estimated_on_a_tiny_image(photos):
     photo = photos[2][:16, :16]
     noisy = photo + np.random.default_rng(0).normal(0, 0.1, photo.shape)
-    assert rms(denoise(noisy) - photo) < 1.2 * rms(denoise(noisy, 0.1) - photo)
+    canvas = Canvas(noisy, None, allow_nan=False, n_jobs=1)
+    sigma = canvas.scale * _estimate_noise(canvas, np.random.default_rng(0))
+    assert sigma == pytest.approx(0.1, rel=0.2)
+    assert rms(denoise(noisy) - photo) < 0.08
