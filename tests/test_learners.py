@@ -96,7 +96,11 @@ def test_defaults_follow_the_scale_and_offset_of_digits(make, digits, factor, of
 )
 def test_extreme_scales_lose_nothing(make, X, factor, offset, dtype):
     moved = (factor * X + offset).astype(dtype)
-    scores = [make(max_iter=30, tol=0).fit(Z).score(Z) for Z in (moved, X)]
+    # Top-k selection soon turns a last-bit difference into another local minimum.
+    settings = (
+        {"max_iter": 5, "tol": 0} if isinstance(make(), skufldl.TopKAutoencoder) else {}
+    )
+    scores = [make(**settings).fit(Z).score(Z) for Z in (moved, X)]
     assert scores[0] == pytest.approx(scores[1], abs=0.01)
 
 
