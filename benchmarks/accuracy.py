@@ -46,7 +46,7 @@ def linear_accuracy(features, X_train, y_train, X_test, y_test):
     """Raise C by factors of 3 while the validation accuracy rises; refit and test."""
     train, test, cut = features(X_train), features(X_test), len(y_train) * 4 // 5
     standardize_in_place(train, test)
-    svm, C, best = LinearSVM(train, y_train.max() + 1), 1 / train.shape[1], 0
+    svm, C, best = LinearSVM(train, y_train.max() + 1), 3 / train.shape[1], 0
     while (
         score := svm.fit(train[:cut], y_train[:cut], C).score(
             train[cut:], y_train[cut:]
@@ -107,10 +107,8 @@ def stacked(data):
 def convolutional(name, data, learner=None, **settings):
     parts = load(data / f"{name}.npz")
     if learner is not None:
-        settings |= {
-            "encoder": make_pipeline(ContrastNormalizer(), ZCA(), learner),
-            "power": 0.5,
-        }
+        whitening = ContrastNormalizer(epsilon=200), ZCA(epsilon=0.2)
+        settings["encoder"] = make_pipeline(*whitening, learner)
     model = ConvolutionalFeatures(**settings, random_state=0).fit(parts[0])
     yield linear_accuracy(model.transform, *parts)
     yield raw_accuracy(data / f"{name}.npz")
@@ -120,7 +118,8 @@ def convolutional(name, data, learner=None, **settings):
         encoder = clone(model.encoder_).set_params(
             thresholdencoder__learner=SparseCoder(dict_init=filters, max_iter=0)
         )
-        model.set_params(encoder=encoder, power=0.5).fit(parts[0])
+        pooling = {"power": model.power_, "pool_overlap": model.pool_overlap_}
+        model.set_params(encoder=encoder, **pooling).fit(parts[0])
     else:
         patches = PatchExtractor(model.patch_size, n_patches=10_000, random_state=0)
         untrained(
@@ -130,7 +129,8 @@ def convolutional(name, data, learner=None, **settings):
 
 
 def cifar(learner, data, n_patches=400_000):
-    return convolutional("cifar10", data, learner, n_patches=n_patches, pool_grid=3)
+    pooling = {"pool_grid": 3, "pool_overlap": 0.5, "power": 0.5}
+    return convolutional("cifar10", data, learner, n_patches=n_patches, **pooling)
 
 
 TASKS = {
@@ -139,11 +139,13 @@ TASKS = {
     "mnist": partial(convolutional, "mnist"),
     "fashion": partial(convolutional, "fashion"),
     "cifar-autoencoder": partial(
-        cifar, SparseAutoencoder(1600, tol=0.02), n_patches=50_000
+        cifar, SparseAutoencoder(1600, sparsity_target=0.02, tol=0.02), n_patches=50_000
     ),
     "cifar-dictionary": partial(
         cifar, ThresholdEncoder(SparseCoder(1600), threshold=0.45)
     ),
+    # Its features take 14 GB.
+    "cifar-best": partial(cifar, ThresholdEncoder(SparseCoder(3200), threshold=0.45)),
 }
 
 

@@ -16,6 +16,7 @@ def transform(images, n_components, patch_size, grid, batch_sizes, seed, **timin
         n_components=n_components,
         patch_size=patch_size,
         pool_grid=grid,
+        pool_overlap=0,
         power=1,
         random_state=seed,
     ).fit(images)

@@ -47,14 +47,12 @@ class LinearSVM:
                 decay / 2 * np.vdot(weights[:-1], weights[:-1]),
                 decay * weights,
             )
-            gradient[-1] = 0
-            for rows in range(0, len(X), 128):
-                block, sign = X[rows : rows + 128], signs[rows : rows + 128]
-                slack = np.maximum(0, 1 - sign * (block @ weights[:-1] + weights[-1]))
-                value += float(np.vdot(slack, slack)) / len(X)
-                slack *= sign * (-2 / len(X))
-                gradient[:-1] += (slack.T @ block).T
-                gradient[-1] += slack.sum(axis=0)
+            scores = X @ weights[:-1] + weights[-1]
+            slack = np.maximum(0, 1 - signs * scores)
+            value += np.sum(slack**2, dtype=np.float64) / len(X)
+            slack *= signs * (-2 / len(X))
+            gradient[:-1] += (slack.T @ X).T
+            gradient[-1] = slack.sum(axis=0)
             return value, self._precondition(gradient).ravel().astype(np.float64)
 
         options = {"maxiter": max_iter, "ftol": 1e-5}

@@ -51,19 +51,25 @@ class IterativeMixin:
 
     def _train(self, run: Callable[[Report], bool]) -> None:
         """Call `run`, which reports each step and tells whether it converged."""
-        history: list[Objective] = []
-        converged = self._show(run, history) if self.verbose else run(history.append)
-        self.n_iter_ = len(history)
-        self.history_ = {
-            name: np.array([getattr(step, field) for step in history], dtype=np.float64)
-            for name, field in zip(self._terms, Objective._fields, strict=True)
-            if name
-        }
+        steps: list[Objective] = []
+        converged = self._show(run, steps) if self.verbose else run(steps.append)
+        self._record(steps)
         if not converged and self.max_iter and self.tol:
             self._warn(
                 f"did not converge in max_iter={self.max_iter} iterations; raise "
                 "max_iter or tol, or set tol=0 to run a fixed number."
             )
+
+    def _record(self, steps: list[Objective], extend: bool = False) -> None:
+        self.n_iter_: int = len(steps) + (self.n_iter_ if extend else 0)
+        self.history_: dict[str, np.ndarray] = {
+            name: np.append(
+                self.history_[name] if extend else [],
+                [getattr(step, field) for step in steps],
+            )
+            for name, field in zip(self._terms, Objective._fields, strict=True)
+            if name
+        }
 
     def _show(self, run: Callable[[Report], bool], history: list[Objective]) -> bool:
         # Training mostly stops well before max_iter, so an ETA would mislead.

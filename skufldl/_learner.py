@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
+from numpy.random import default_rng
 from sklearn.base import (
     ClassNamePrefixFeaturesOutMixin,
 )
@@ -13,17 +14,22 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from skufldl._base import IterativeMixin, RowTransformer
-from skufldl._core.arrays import Array, namespace, on_host
+from skufldl._core.arrays import Array, is_on_device, namespace, on_host
 from skufldl._core.blocks import Rows, open_rows
 from skufldl._core.memory import check_fits_in_memory
-from skufldl._core.moments import measure_moments
+from skufldl._core.moments import Moments, measure_moments
 from skufldl._core.progress import Objective, Report
+from skufldl._core.streams import Lesson, Pace, Stream
+from skufldl._dask import lazy_on_dask
 from skufldl._validation import (
     check_floats,
+    check_no_jump,
+    check_no_outliers,
     check_option,
     check_rows,
     check_same_library,
     check_width,
+    spread_of,
     unchanged_on_failure,
 )
 
@@ -53,15 +59,54 @@ class Learner(ClassNamePrefixFeaturesOutMixin, IterativeMixin, RowTransformer, A
         self._check_parameters()
         resume = self.warm_start and hasattr(self, "components_")
         with unchanged_on_failure(self):
-            X = check_rows(self, X, reset=not resume)
-            self._check_device(X)
-            if resume:
-                self._check_library(X, "fit")
-            rng = np.random.default_rng(self.random_state)
-            with open_rows(X, self.n_jobs) as rows:
-                self._train(partial(self._fit, rows, resume, rng))
+            with self._open(X, "fit", reset=not resume) as rows:
+                moments, rng = self._measure(rows), default_rng(self.random_state)
+                lesson = Lesson(
+                    rows, moments, len(rows), resume, self.max_iter, self.tol, rng
+                )
+                self._train(partial(self._fit, lesson))
+            self._stream = vars(Stream.after(lesson))
         return self
 
+    def partial_fit(self, X: Any, y: Any = None) -> Self:
+        """Learn from one more batch of rows, after `partial_fit` or `fit`.
+
+        A batch may be of any size. Small ones are pooled, so the model holds up to
+        4,096 recent rows and does not change on every call. "auto" settings follow
+        all the rows seen, the earliest counting least. `tol` and `warm_start` have no
+        say, nor has `max_iter` unless it is 0.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Training rows. Patches shaped (n, h, w) or (n, h, w, c) are flattened.
+        y : Ignored
+            Present for compatibility with pipelines.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator. If the batch is refused, it stays as it was.
+        """
+        self._check_parameters()
+        stream = Stream(**getattr(self, "_stream", {}))
+        with (
+            unchanged_on_failure(self),
+            self._open(X, "partial_fit", reset=not stream.n_seen) as rows,
+        ):
+            moments = stream.merged(self._measure(rows), len(rows))
+            if stream.n_seen:
+                self._check_batch(stream, moments)
+            rng = default_rng(self.random_state)
+            if lesson := stream.add(rows, moments, self._pace(), rng):
+                steps: list[Objective] = []
+                n_updates = lesson.max_iter if self.max_iter else 0
+                self._fit(lesson._replace(max_iter=n_updates), steps.append)
+                self._record(steps, extend=lesson.resume)
+            self._stream = vars(stream)
+        return self
+
+    @lazy_on_dask
     def transform(self, X: Any) -> Array:
         """Encode each row.
 
@@ -78,6 +123,7 @@ class Learner(ClassNamePrefixFeaturesOutMixin, IterativeMixin, RowTransformer, A
         with self._open(X, "transform") as rows:
             return self._transform(rows)
 
+    @lazy_on_dask
     def inverse_transform(self, X: Any) -> Array:
         """Rebuild rows from their codes.
 
@@ -171,7 +217,7 @@ class Learner(ClassNamePrefixFeaturesOutMixin, IterativeMixin, RowTransformer, A
 
     def _check_device(self, X: Array) -> None:
         for name, in_use in self._host_only_options().items():
-            if in_use and not on_host(X):
+            if in_use and is_on_device(X):
                 raise ValueError(
                     f"{name}={getattr(self, name)!r} needs a NumPy array, but X is of "
                     f"type {type(X).__name__}; convert X, or leave {name} at its "
@@ -181,16 +227,38 @@ class Learner(ClassNamePrefixFeaturesOutMixin, IterativeMixin, RowTransformer, A
     def _check_library(self, X: Array, method: str) -> None:
         check_same_library(X, self.components_, f"{type(self).__name__}.{method}")
 
-    def _open(self, X: Any, method: str) -> AbstractContextManager[Rows]:
-        X = check_rows(self, X, reset=False)
-        self._check_library(X, method)
+    def _open(
+        self, X: Any, method: str, reset: bool = False
+    ) -> AbstractContextManager[Rows]:
+        X = check_rows(self, X, reset=reset)
+        if not reset:
+            self._check_library(X, method)
         self._check_device(X)
         return open_rows(X, self.n_jobs)
 
+    def _measure(self, rows: Rows) -> Moments:
+        moments = measure_moments(rows)
+        spread_of(moments.variance)
+        if (parameters := self._scaled_parameters()) is not None:
+            check_no_outliers(rows, moments, parameters)
+        return moments
+
+    def _check_batch(self, stream: Stream, moments: Moments) -> None:
+        """Refuse a batch that would bring the stream to these moments."""
+        spread_of(moments.variance)
+        if not stream.is_provisional:
+            check_no_jump(stream.moments, moments)
+
     @abstractmethod
-    def _fit(
-        self, rows: Rows, resume: bool, rng: np.random.Generator, report: Report
-    ) -> bool:
+    def _scaled_parameters(self) -> str | None:
+        """Name what follows the data's variance. None says that nothing does."""
+
+    @abstractmethod
+    def _pace(self) -> Pace:
+        """Return how many updates `partial_fit` makes for the rows that it gets."""
+
+    @abstractmethod
+    def _fit(self, lesson: Lesson, report: Report) -> bool:
         """Set the fitted attributes, and tell whether learning converged."""
 
     @abstractmethod

@@ -7,14 +7,15 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
-from array_api_compat import device
+from array_api_compat import device, is_dask_array
 from sklearn.base import BaseEstimator, clone
 from sklearn.utils import check_array, get_tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from skufldl._core.arrays import Array, cast, float_dtype, namespace, on_host
+from skufldl._core.arrays import Array, cast, float_dtype, is_on_device, namespace
 from skufldl._core.blocks import Rows
 from skufldl._core.moments import Moments, bulk_variance
+from skufldl._dask import map_rows, stand_in
 
 # Penalties scale with up to the fourth power of the spread, which must stay finite.
 _MAX_SPREAD = 1e70
@@ -22,6 +23,8 @@ _MAX_SPREAD = 1e70
 _MAX_OUTLIER_SHARE, _MIN_ROWS_FOR_OUTLIERS = 1e3, 10
 # A rare bright object on a dark, noisy ground stays within this many deviations.
 _MAX_OUTLIER_SIZE = 3e4
+# No batch from the same source multiplies the variance of a thousand rows by this.
+_MAX_JUMP = 100
 
 
 def _is_one_of(value: Any, options: tuple[Any, ...]) -> bool:
@@ -113,13 +116,20 @@ def check_rows(estimator: BaseEstimator, X: Any, *, reset: bool) -> Array:
     if not reset:
         check_is_fitted(estimator)
     finite = "allow-nan" if get_tags(estimator).input_tags.allow_nan else True
-    return validate_data(
-        estimator,
-        flatten_patches(X),
-        reset=reset,
-        accept_sparse="csr",
-        ensure_all_finite=finite,
-    )
+    rules = {"accept_sparse": "csr", "ensure_all_finite": finite}
+    if not is_dask_array(X):
+        return validate_data(estimator, flatten_patches(X), reset=reset, **rules)
+    check_rows(estimator, stand_in(X), reset=reset)
+    return check_chunks(X, **rules)
+
+
+def check_chunks(X: Array, **rules: Any) -> Array:
+    """Return a Dask array of rows, each chunk of which is checked as it is made."""
+
+    def check(chunk: Array) -> Array:
+        return check_array(flatten_patches(chunk), input_name="X", **rules)
+
+    return map_rows(check, X, check(stand_in(X)))
 
 
 def check_floats(X: Any, name: str, accept_sparse: Any = False) -> Array:
@@ -160,10 +170,20 @@ def check_no_outliers(rows: Rows, moments: Moments, parameters: str = "") -> Non
         )
 
 
+def check_no_jump(before: Moments, after: Moments) -> None:
+    """Refuse a batch that dwarfs all the rows before it."""
+    if after.variance > _MAX_JUMP * before.variance > 0:
+        raise ValueError(
+            f"This batch would raise the variance of the rows seen so far "
+            f"{after.variance / before.variance:.0e} times, and undo what they taught. "
+            "Bring it to their scale, or start a new model."
+        )
+
+
 def check_same_library(X: Array, fitted: Array, method: str) -> None:
     """Require `X` to be in the library, and on the device, of a fitted array."""
     places = [
-        (namespace(part), "cpu" if on_host(part) else device(part))
+        (namespace(part), device(part)) if is_on_device(part) else (np, "cpu")
         for part in (X, fitted)
     ]
     if places[0] != places[1]:

@@ -1,5 +1,6 @@
 """Measures of what a model has learned."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from skufldl._core.arrays import (
     unit_rows,
     zero_missing,
 )
-from skufldl._core.blocks import open_rows
+from skufldl._core.blocks import Rows, open_rows
 from skufldl._core.groups import grid_distances
 from skufldl._core.moments import measure_moments
 from skufldl._models import atoms_of, grid_of, last_step
@@ -96,6 +97,18 @@ def topographic_order(model: Any, X: Any, y: Any = None) -> float:
     return float(correlation[distances == 1].mean() - correlation[distances > 2].mean())
 
 
+def _imputation_errors(coder: Coder, mean: Array, rows: Rows) -> tuple[float, float]:
+    """Return the squared errors, on hidden entries, of the coder and of the mean."""
+    xp, rng, error, scatter = namespace(mean), np.random.default_rng(0), 0.0, 0.0
+    for block in rows.map(lambda block: block):
+        hidden = beside(block, rng.random(block.shape) < _HIDDEN_SHARE)
+        rebuilt = coder._rebuild(xp.where(hidden, xp.nan, block))
+        truth = xp.where(hidden, as_float64(block), xp.nan)
+        error += float(squared_norm(zero_missing(truth - rebuilt)))
+        scatter += float(squared_norm(zero_missing(truth - mean)))
+    return error, scatter
+
+
 def imputation_score(model: Any, X: Any, y: Any = None) -> float:
     """Hide a tenth of the entries, and return how well a coder predicts them.
 
@@ -132,15 +145,9 @@ def imputation_score(model: Any, X: Any, y: Any = None) -> float:
             f"{type(coder).__name__} cannot encode rows with holes; imputation_score "
             "needs a SparseCoder or a TopographicSparseCoder."
         )
-    rng, error, scatter = np.random.default_rng(0), 0.0, 0.0
     with open_rows(check_rows(coder, X, reset=False), 1) as rows:
-        xp, mean = namespace(rows.data), measure_moments(rows).mean
-        for block in rows.map(lambda block: block):
-            hidden = beside(block, rng.random(block.shape) < _HIDDEN_SHARE)
-            rebuilt = coder._rebuild(xp.where(hidden, xp.nan, block))
-            truth = xp.where(hidden, as_float64(block), xp.nan)
-            error += float(squared_norm(zero_missing(truth - rebuilt)))
-            scatter += float(squared_norm(zero_missing(truth - mean)))
+        mean = measure_moments(rows).mean
+        error, scatter = rows.reduce(partial(_imputation_errors, coder, mean))
     if not scatter:
         raise ValueError("The hidden entries do not vary; score more rows.")
     return 1 - error / scatter

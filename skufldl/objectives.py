@@ -7,6 +7,7 @@ code that training runs, in double precision.
 from typing import Any
 
 import numpy as np
+from array_api_compat import is_dask_array
 
 from skufldl._core.backprop import AutoencoderProblem, Weights
 from skufldl._core.blocks import open_rows
@@ -14,6 +15,7 @@ from skufldl._core.dictionary_updates import Statistics
 from skufldl._core.groups import Groups
 from skufldl._core.penalty import Penalty, code_cost
 from skufldl._validation import (
+    check_chunks,
     check_floats,
     check_number,
     check_option,
@@ -78,7 +80,8 @@ def autoencoder_objective(
     check_number("sparsity_weight", sparsity_weight)
     check_number("weight_decay", weight_decay)
     check_option("output_activation", output_activation, "sigmoid", "linear")
-    X, flat = check_floats(X, "X"), _matrix([np.ravel(parameters)], "parameters")[0]
+    X = check_chunks(X) if is_dask_array(X) else check_floats(X, "X")
+    flat = _matrix([np.ravel(parameters)], "parameters")[0]
     d = X.shape[1]
     if len(flat) <= d or (len(flat) - d) % (2 * d + 1):
         raise ValueError(

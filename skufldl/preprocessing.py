@@ -21,9 +21,18 @@ from skufldl._core.arrays import (
     squared_norm,
 )
 from skufldl._core.blocks import Rows, open_rows
-from skufldl._core.moments import measure_moments, normalize_contrast, remove_row_means
+from skufldl._core.moments import (
+    Moments,
+    measure_moments,
+    merge_moments,
+    normalize_contrast,
+    remove_row_means,
+)
+from skufldl._core.streams import SOUND_START
+from skufldl._dask import lazy_on_dask
 from skufldl._validation import (
     check_floats,
+    check_no_jump,
     check_no_outliers,
     check_number,
     check_rows,
@@ -66,6 +75,7 @@ class _Preprocessor(OneToOneFeatureMixin, RowTransformer, ABC):
             self._fit(rows)
         return self
 
+    @lazy_on_dask
     def transform(self, X: Any) -> Array:
         """Transform each row.
 
@@ -247,6 +257,37 @@ class ZCA(_Preprocessor):
     def __init__(self, *, epsilon: float | str = "auto") -> None:
         self.epsilon = epsilon
 
+    def partial_fit(self, X: Any, y: Any = None) -> Self:
+        """Take in one more batch. The result is that of `fit` on all the rows seen.
+
+        While those leave a direction that `epsilon` would blow up, "auto" stands in.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Any number of rows, or patches.
+        y : Ignored
+            Present for compatibility with pipelines.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator. If the batch is refused, it stays as it was.
+        """
+        self._check_parameters()
+        resume = hasattr(self, "mean_")
+        with (
+            unchanged_on_failure(self),
+            open_rows(check_rows(self, X, reset=not resume), None) as rows,
+        ):
+            moments, covariance = self._measure(rows)
+            if resume:
+                check_same_library(rows.data, self.mean_, "ZCA.partial_fit")
+                moments, covariance = self._merge(moments, covariance)
+            self._whiten(moments, covariance, rows.first().dtype, is_final=False)
+        return self
+
+    @lazy_on_dask
     def inverse_transform(self, X: Any) -> Array:
         """Undo `transform`.
 
@@ -277,28 +318,50 @@ class ZCA(_Preprocessor):
         check_number("epsilon", self.epsilon, "auto")
 
     def _fit(self, rows: Rows) -> None:
-        xp, moments = namespace(rows.data), measure_moments(rows)
+        self._whiten(*self._measure(rows), rows.first().dtype, is_final=True)
+
+    def _measure(self, rows: Rows) -> tuple[Moments, Array]:
+        moments = measure_moments(rows)
+        spread_of(moments.variance)
+        if self.epsilon == "auto":
+            check_no_outliers(rows, moments, "epsilon")
 
         def scatter(block: Array) -> tuple[Array]:
             centred = as_float64(block) - moments.mean
             return (centred.T @ centred,)
 
-        mean_variance = spread_of(moments.variance) ** 2
-        eigenvalues, axes = xp.linalg.eigh(rows.sum(scatter)[0] / len(rows))
+        return moments, rows.sum(scatter)[0] / len(rows)
+
+    def _merge(self, batch: Moments, covariance: Array) -> tuple[Moments, Array]:
+        """Return the moments and covariance of the rows seen and the batch together."""
+        before = Moments(*self._moments)
+        moments, shift = merge_moments(before, batch), batch.mean - before.mean
+        if self.epsilon == "auto" and float(before.counts[0]) >= SOUND_START:
+            check_no_jump(before, moments)
+        share = float(batch.counts[0] / moments.counts[0])
+        covariance = share * (covariance + (1 - share) * shift[:, None] * shift)
+        return moments, covariance + (1 - share) * self._covariance
+
+    def _whiten(
+        self, moments: Moments, covariance: Array, dtype: Any, is_final: bool
+    ) -> None:
+        xp, mean_variance = namespace(covariance), spread_of(moments.variance) ** 2
+        eigenvalues, axes = xp.linalg.eigh(covariance)
         eigenvalues = at_least(eigenvalues, 0.0)
         smallest, largest = float(eigenvalues[0]), float(eigenvalues[-1])
-        if self.epsilon == "auto":
-            check_no_outliers(rows, moments, "epsilon")
-            self.epsilon_ = max(0.0, _AUTO_ZCA_FLOOR * mean_variance - smallest)
-        else:
-            self.epsilon_ = float(self.epsilon)
-        if smallest + self.epsilon_ <= _RANK_TOLERANCE * largest:
-            raise ValueError(
-                f"X has a direction without variance, which epsilon={self.epsilon} "
-                "would blow up; raise epsilon or set it to 'auto'."
-            )
-        spreads, dtype = xp.sqrt(eigenvalues + self.epsilon_), rows.first().dtype
-        self.mean_ = cast(moments.mean, dtype)
+        self.epsilon_ = max(0.0, _AUTO_ZCA_FLOOR * mean_variance - smallest)
+        if self.epsilon != "auto":
+            if smallest + float(self.epsilon) > _RANK_TOLERANCE * largest:
+                self.epsilon_ = float(self.epsilon)
+            elif is_final:
+                raise ValueError(
+                    f"X has a direction without variance, which epsilon={self.epsilon} "
+                    "would blow up; raise epsilon or set it to 'auto'."
+                )
+        spreads = xp.sqrt(eigenvalues + self.epsilon_)
+        self._moments: tuple[Any, ...] = tuple(moments)
+        self._covariance: Array = covariance
+        self.mean_ = xp.astype(moments.mean, dtype)
         self.whitening_ = cast((axes / spreads) @ axes.T, dtype)
         self.coloring_ = cast((axes * spreads) @ axes.T, dtype)
 

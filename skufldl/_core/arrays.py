@@ -19,6 +19,11 @@ def on_host(array: Array) -> bool:
     return isinstance(array, np.ndarray | np.generic) or sparse.issparse(array)
 
 
+def is_on_device(array: Array) -> bool:
+    """Tell whether the array is neither on the host nor in chunks on Dask's hosts."""
+    return not (on_host(array) or array_api_compat.is_dask_array(array))
+
+
 def namespace(array: Array) -> Any:
     """Return the module of functions that work on the array."""
     return np if on_host(array) else array_api_compat.array_namespace(array)

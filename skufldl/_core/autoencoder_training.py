@@ -2,32 +2,36 @@
 
 import math
 from functools import partial
+from itertools import islice
 
 import numpy as np
 
 from skufldl._core.arrays import (
     Array,
     at_least,
-    beside,
     like,
     namespace,
-    take_rows,
     zeros,
 )
+from skufldl._core.atoms import pick_rows
 from skufldl._core.backprop import AutoencoderProblem, Weights
-from skufldl._core.blocks import Rows
 from skufldl._core.lbfgs import minimize
 from skufldl._core.preconditioning import (
     SAMPLE_ROWS,
     PrincipalAxes,
     autoencoder_inverse,
 )
-from skufldl._core.progress import Report, has_settled
+from skufldl._core.progress import Objective, Report, has_settled
+from skufldl._core.streams import Lesson, Pace
 
 # Steps on each subset, before the number of rows doubles.
 _STEPS_PER_SUBSET = 6
 # The spread of a unit's first inputs: well into the sigmoid's curve.
 _INITIAL_SPREAD = 1.5
+# The KL term needs large batches, since it is a function of the mean over all rows.
+STREAM_PACE, _STEPS_PER_BATCH = Pace(batch_size=2048, replay=0.15), 4
+# After this many updates, the share of its way that an update goes falls as 1/t.
+_FULL_UPDATES = 12
 
 
 def _logit(values: Array) -> Array:
@@ -36,7 +40,7 @@ def _logit(values: Array) -> Array:
     return xp.log(values / (1 - values))
 
 
-def _initial_weights(
+def initial_weights(
     problem: AutoencoderProblem,
     n_components: int,
     axes: PrincipalAxes,
@@ -44,9 +48,8 @@ def _initial_weights(
 ) -> Weights:
     """Tune each unit to one row, with its mean activation near the target."""
     sample, t = axes.sample, problem.sparsity_target
-    xp, (n, d) = namespace(sample), sample.shape
-    chosen = beside(sample, np.resize(rng.permutation(n), n_components))
-    encoder = axes.flatten_spectrum(take_rows(sample, chosen))
+    xp, d = namespace(sample), sample.shape[1]
+    encoder = axes.flatten_spectrum(pick_rows(sample, n_components, rng))
     # A little noise tells apart the units that drew equal rows.
     encoder += like(sample, 0.1 * rng.standard_normal((n_components, d)))
     spread = at_least(xp.std(sample @ encoder.T, axis=0), 1e-3)
@@ -64,33 +67,53 @@ def _initial_weights(
 
 def train_autoencoder(
     problem: AutoencoderProblem,
-    rows: Rows,
+    lesson: Lesson,
     axes: PrincipalAxes,
-    start: Weights | int,
-    max_iter: int,
-    tol: float,
-    rng: np.random.Generator,
+    start: Weights,
     report: Report,
 ) -> tuple[Weights, bool]:
-    """Train from given weights, or with that many new units.
-
-    Returns the weights, and whether they converged.
-    """
-    d, is_new = axes.sample.shape[1], not isinstance(start, Weights)
-    if not isinstance(start, Weights):
-        start = _initial_weights(problem, start, axes, rng)
+    """Minimise over all the lesson's rows; return the weights, and if they settled."""
+    rows, d = lesson.rows, axes.sample.shape[1]
     point, converged = minimize(
         lambda point, stride: problem.evaluate(
             Weights.unflatten(point, d), rows.thinned(stride)
         ),
-        partial(autoencoder_inverse, problem, axes, rng),
+        partial(autoencoder_inverse, problem, axes, lesson.rng),
         like(axes.sample, start.flatten()),
-        _strides(len(rows), max_iter) if is_new else [],
-        max_iter,
-        partial(has_settled, baseline=d / 2, tol=tol),
+        [] if lesson.resume else _strides(len(rows), lesson.max_iter),
+        lesson.max_iter,
+        partial(has_settled, baseline=d / 2, tol=lesson.tol),
         report,
     )
     return Weights.unflatten(point, d), converged
+
+
+def follow_stream(
+    problem: AutoencoderProblem,
+    lesson: Lesson,
+    axes: PrincipalAxes,
+    weights: Weights,
+    report: Report,
+) -> tuple[Weights, bool]:
+    """Take a few steps on each mini-batch, and move part of the way that they went.
+
+    The steps' line search needs no learning rate, and the parts average out the noise.
+    """
+    n_done = STREAM_PACE.n_updates(lesson.n_seen) - lesson.max_iter
+    batches = lesson.rows.batches(STREAM_PACE.batch_size, lesson.rng)
+    for update, batch in enumerate(islice(batches, lesson.max_iter), n_done):
+        steps: list[Objective] = []
+        short = lesson._replace(rows=batch, resume=True, max_iter=_STEPS_PER_BATCH)
+        moved, _ = train_autoencoder(problem, short, axes, weights, steps.append)
+        share = min(1.0, _FULL_UPDATES / (update + 1))
+        weights = Weights(
+            *(
+                new + (1 - share) * (like(new, old) - new)
+                for old, new in zip(weights, moved, strict=True)
+            )
+        )
+        report(steps[-1])
+    return weights, False
 
 
 def _strides(n_rows: int, max_iter: int) -> list[int]:

@@ -11,9 +11,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import reduce
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+from array_api_compat import is_dask_array
 from scipy import sparse
 
 from skufldl._core.arrays import (
@@ -36,7 +37,11 @@ _MAX_BLOCK_ENTRIES = 2**24
 # A GPU wants few, large calls. This many float32 entries take 256 MB.
 _DEVICE_BLOCK_ENTRIES = 2**26
 # Above this many entries, preparing each block again beats holding a copy.
-_MAX_CACHED_ENTRIES = 2**26
+MAX_CACHED_ENTRIES = 2**26
+# Mini-batches are drawn without replacement from samples of up to this many rows.
+_PASS_ROWS = 2**18
+
+Sums: TypeAlias = tuple[Any, ...]
 
 
 def _unchanged(block: Array) -> Array:
@@ -49,7 +54,8 @@ def _is_mapped(array: Any) -> bool:
     )
 
 
-def _add_up(results: Iterator[tuple[Any, ...]]) -> tuple[Any, ...]:
+def add_up(results: Iterator[Sums]) -> Sums:
+    """Add up tuples entry by entry, into the arrays of the first."""
     return reduce(
         lambda totals, parts: tuple(map(operator.iadd, totals, parts)), results
     )
@@ -103,12 +109,19 @@ class Rows:
 
     def sum(
         self,
-        function: Callable[[Array], tuple[Any, ...]],
+        function: Callable[[Array], Sums],
         width: int = 0,
         max_rows: int | None = None,
-    ) -> tuple[Any, ...]:
+    ) -> Sums:
         """Add up the tuples of new arrays that the function returns."""
-        return _add_up(self.map(function, width, max_rows))
+        return add_up(self.map(function, width, max_rows))
+
+    def reduce(self, task: Callable[["Rows"], Sums]) -> Sums:
+        """Run a task on the rows of each machine that has some, and add up.
+
+        It suits a task with a set-up of its own, or with several stages.
+        """
+        return task(self)
 
     def stack(
         self,
@@ -147,7 +160,7 @@ class Rows:
         if on_host(self.data) and (
             sparse.issparse(self.data)
             or _is_mapped(self.data)
-            or self.data.size > _MAX_CACHED_ENTRIES
+            or self.data.size > MAX_CACHED_ENTRIES
         ):
             return self
         first = self.first()
@@ -164,6 +177,20 @@ class Rows:
             return self
         return self.take(rng.choice(len(self), size, replace=False))
 
+    def batches(
+        self, size: int, rng: np.random.Generator, without: Any = ()
+    ) -> Iterator["Rows"]:
+        """Yield nearly equal batches of at most `size`, pass after shuffled pass."""
+        while True:
+            numbers = self._draw_pass(size, rng)
+            numbers = numbers[~np.isin(numbers, without)]
+            if count := math.ceil(len(numbers) / size):
+                yield from map(self.take, np.array_split(numbers, count))
+
+    def _draw_pass(self, batch_size: int, rng: np.random.Generator) -> np.ndarray:
+        size = min(len(self), max(_PASS_ROWS, batch_size))
+        return rng.choice(len(self), size, replace=False)
+
     def take(self, numbers: np.ndarray) -> "Rows":
         """Return a copy of the rows with these numbers, in the data's order."""
         chosen = beside(self.data, np.sort(numbers))
@@ -172,11 +199,11 @@ class Rows:
     def sum_with(
         self,
         labels: Array,
-        function: Callable[[Array, Array], tuple[Any, ...]],
+        function: Callable[[Array, Array], Sums],
         width: int,
-    ) -> tuple[Any, ...]:
+    ) -> Sums:
         """Do as `sum` does, for a function that also takes the block's labels."""
-        return _add_up(
+        return add_up(
             self.workers.map(
                 lambda span: function(self._read(span), labels[span]),
                 self._slices(width, None),
@@ -196,4 +223,9 @@ class Rows:
 def open_rows(X: Array, n_jobs: int | None) -> Iterator[Rows]:
     """Provide the rows of `X`, with threads to run passes over them."""
     with start_workers(n_jobs if on_host(X) else 1) as workers:
-        yield Rows(X, workers)
+        if is_dask_array(X):
+            from skufldl._core.cluster import ClusterRows  # Needs Dask, an extra.
+
+            yield ClusterRows.of(X, workers)
+        else:
+            yield Rows(X, workers)

@@ -2,25 +2,25 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
+from itertools import islice
+from typing import Any
 
 import numpy as np
 
 from skufldl._core.arrays import (
     Array,
-    beside,
     has_missing,
     like,
     namespace,
     row_dots,
     squared_norm,
-    take_rows,
     to_numpy,
     unit_rows,
     zero_missing,
 )
-from skufldl._core.blocks import Rows
+from skufldl._core.atoms import REDRAW_ROWS, Redraw, noisy_atoms, pick_rows
+from skufldl._core.blocks import Rows, Sums
 from skufldl._core.coding import (
     CODING_BLOCK_ROWS,
     coding_objective,
@@ -31,9 +31,10 @@ from skufldl._core.coding import (
 )
 from skufldl._core.dictionary_updates import Statistics, Update, forget_atoms
 from skufldl._core.penalty import Penalty
-from skufldl._core.progress import Objective, Report, has_settled, is_checkpoint
+from skufldl._core.progress import Objective, Report, step_until_settled
+from skufldl._core.streams import Lesson
 
-# Batches are too noisy to judge progress by, so one fixed sample is scored instead.
+# Enough rows to judge progress by.
 _MONITOR_ROWS = 2048
 # The UFLDL recipe has this length. Its map improves while its objective does not.
 _RECIPE_STEPS = 200
@@ -48,14 +49,38 @@ _AVERAGING = 8
 
 
 def atoms_from_rows(rows: Rows, n_atoms: int, rng: np.random.Generator) -> Array:
-    """Start atoms as random rows, with noise to tell equal or zero rows apart."""
+    """Start each atom close to a random row."""
     sample = zero_missing(rows.sample(n_atoms, rng).gather())
-    chosen = beside(sample, np.resize(rng.permutation(sample.shape[0]), n_atoms))
-    noise = unit_rows(like(sample, rng.standard_normal((n_atoms, sample.shape[1]))))
-    return unit_rows(unit_rows(take_rows(sample, chosen)) + 0.1 * noise)
+    return noisy_atoms(pick_rows(sample, n_atoms, rng), 0.1, rng)
 
 
-@dataclass
+def _encoder(
+    dictionary: Array, penalty: Penalty, scipy_solver: str | None
+) -> Callable[[Array], Array]:
+    if scipy_solver is None:
+        return skipping_missing(make_solver(dictionary, penalty).approximate)
+    return partial(
+        scipy_codes, dictionary=dictionary, penalty=penalty, solver=scipy_solver
+    )
+
+
+def _batch_sums(
+    dictionary: Array, penalty: Penalty, scipy_solver: str | None, batch: Rows
+) -> Sums:
+    xp, encode = namespace(dictionary), _encoder(dictionary, penalty, scipy_solver)
+
+    def sums(X: Array) -> Sums:
+        codes = encode(X)
+        if has_missing(X):
+            # Filled with their own reconstruction, missing entries pull no way.
+            X = xp.where(xp.isnan(X), codes @ dictionary, X)
+        return codes.T @ codes, codes.T @ X, squared_norm(X), penalty.total(codes)
+
+    if scipy_solver is not None:
+        return sums(batch.gather())
+    return batch.sum(sums, coding_width(penalty), CODING_BLOCK_ROWS)
+
+
 class DictionaryLearner:
     """The state of learning, for float32 rows of about unit variance.
 
@@ -63,96 +88,80 @@ class DictionaryLearner:
     weight decay it is the last dictionary, as the UFLDL recipe has it.
     """
 
-    dictionary: Array
-    penalty: Penalty
-    update: Update
-    weight_decay: float
-    scipy_solver: str | None
-    batch_size: int
-    rng: np.random.Generator
-    memory: dict[str, Array]  # Belongs to `update`.
-    n_steps: int = 0
+    def __init__(
+        self,
+        start: Array,
+        state: dict[str, Any],
+        penalty: Penalty,
+        update: Update,
+        weight_decay: float = 0.0,
+        scipy_solver: str | None = None,
+    ) -> None:
+        """Take up an earlier `result` and `state`; an empty state starts afresh."""
+        self.penalty, self.update = penalty, update
+        self.weight_decay, self.scipy_solver = weight_decay, scipy_solver
+        self.result: Array = start
+        self.dictionary: Array = state.get("dictionary", start)
+        self.n_steps: int = state.get("n_steps", 0)
+        self.memory = dict(state.get("memory", {}))  # Belongs to `update`.
+        self.idle_rows = state.get("idle_rows", np.zeros(start.shape[0], np.int64))
+        self.dead = np.zeros(start.shape[0], dtype=bool)
 
-    def __post_init__(self) -> None:
-        self.result = self.dictionary
-        self._idle_rows = np.zeros(self.dictionary.shape[0], dtype=np.int64)
-        self.dead = np.zeros(self.dictionary.shape[0], dtype=bool)
+    @property
+    def state(self) -> dict[str, Any]:
+        """What a later learner needs, besides `result`, to go on from here."""
+        names = "dictionary", "n_steps", "memory", "idle_rows"
+        return {name: getattr(self, name) for name in names}
 
-    def learn(self, rows: Rows, max_iter: int, tol: float, report: Report) -> bool:
+    def learn(self, lesson: Lesson, batch_size: int, report: Report) -> bool:
         """Update the dictionary until it settles; tell whether it did."""
-        monitor, scores = rows.sample(_MONITOR_ROWS, self.rng), {}
-        horizon = min(len(rows), _HORIZON_PER_ATOM * len(self.dead) + _MONITOR_ROWS)
+        rows, rng, (k, d) = lesson.rows, lesson.rng, self.dictionary.shape
+        monitor = rows.sample(_MONITOR_ROWS, rng) if lesson.tol else rows
+        horizon = min(lesson.n_seen, _HORIZON_PER_ATOM * k + _MONITOR_ROWS)
+        batches = islice(rows.batches(batch_size, rng), lesson.max_iter)
         # Tiny batches start slowly and noisily.
-        min_steps = (
-            _RECIPE_STEPS if self.scipy_solver else 4 * len(monitor) / self.batch_size
-        )
-        for step in range(1, max_iter + 1):
-            batch = rows.sample(self.batch_size, self.rng)
-            report(self._step(batch, horizon))
-            if tol > 0 and is_checkpoint(step) and step >= min_steps:
-                scores[step] = coding_objective(
+        min_steps = 4 * len(monitor) / batch_size
+        settled = step_until_settled(
+            (self._step(batch, horizon, rng) for batch in batches),
+            lambda: (
+                coding_objective(
                     monitor,
-                    self._encoder(self.result),
+                    _encoder(self.result, self.penalty, self.scipy_solver),
                     self.result,
                     self.penalty,
                     self.weight_decay,
                 ).total
-                baseline = self.dictionary.shape[1] / 2
-                if has_settled(
-                    scores.get(step // 2, math.inf), scores[step], baseline, tol
-                ):
-                    return True
-        return self.scipy_solver is not None and not scores
-
-    def _encoder(self, dictionary: Array) -> Callable[[Array], Array]:
-        if self.scipy_solver is None:
-            return skipping_missing(make_solver(dictionary, self.penalty).approximate)
-        return partial(
-            scipy_codes,
-            dictionary=dictionary,
-            penalty=self.penalty,
-            solver=self.scipy_solver,
+            ),
+            _RECIPE_STEPS if self.scipy_solver else min_steps,
+            d / 2,
+            lesson.tol,
+            report,
         )
+        return settled or bool(self.scipy_solver and lesson.max_iter <= _RECIPE_STEPS)
 
-    def _step(self, batch: Rows, horizon: int) -> Objective:
-        xp, m = namespace(self.dictionary), len(batch)
-        encode = self._encoder(self.dictionary)
-
-        def sums(X: Array) -> tuple[Array, ...]:
-            codes = encode(X)
-            if has_missing(
-                X
-            ):  # Filled with their own reconstruction, they pull no way.
-                X = xp.where(xp.isnan(X), codes @ self.dictionary, X)
-            return (
-                codes.T @ codes,
-                codes.T @ X,
-                squared_norm(X),
-                self.penalty.total(codes),
-            )
-
-        if self.scipy_solver is None:
-            totals = batch.sum(sums, coding_width(self.penalty), CODING_BLOCK_ROWS)
-        else:
-            totals = sums(batch.gather())
+    def _step(self, batch: Rows, horizon: int, rng: np.random.Generator) -> Objective:
+        xp, m, before = namespace(self.dictionary), len(batch), self.dictionary
+        totals = batch.reduce(
+            partial(_batch_sums, before, self.penalty, self.scipy_solver)
+        )
         code_products, data_products, energy, sparsity = (total / m for total in totals)
         statistics = Statistics(code_products, data_products, min(1.0, m / horizon))
         objective = Objective.of(
-            statistics.error(self.dictionary, energy),
+            statistics.error(before, energy),
             sparsity,
-            self.weight_decay / 2 * squared_norm(self.dictionary),
+            self.weight_decay / 2 * squared_norm(before),
         )
 
         self.n_steps += 1
-        before = self.dictionary
         self.dictionary = self.update(before, statistics, self.n_steps, self.memory)
         self._advance_average()
         used = to_numpy(xp.linalg.diagonal(code_products) > 0)
-        self._idle_rows = np.where(used, 0, self._idle_rows + m)
-        self.dead = self._idle_rows >= horizon
+        self.idle_rows = np.where(used, 0, self.idle_rows + m)
+        self.dead = self.idle_rows >= horizon
         wasted = self.dead | self._twins()
         if wasted.any():
-            self._redraw(np.flatnonzero(wasted), batch, encode, before)
+            sample = batch.sample(max(REDRAW_ROWS, wasted.sum()), rng)
+            self._redraw(wasted, sample.gather(), before)
         return objective
 
     def _advance_average(self) -> None:
@@ -176,28 +185,11 @@ class DictionaryLearner:
         nearest = to_numpy(xp.max(xp.tril(cosines, k=-1), axis=1))
         return (nearest > _TWIN_COSINE) & (np.median(nearest) < _CROWDED_COSINE)
 
-    def _redraw(
-        self,
-        dead: np.ndarray,
-        batch: Rows,
-        encode: Callable[[Array], Array],
-        before: Array,
-    ) -> None:
-        """Point these atoms at the largest errors in a sample of the batch."""
-        xp = namespace(before)
-        X = batch.sample(max(CODING_BLOCK_ROWS, len(dead)), self.rng).gather()
-        residuals = zero_missing(X - encode(X) @ before)
-        errors = to_numpy(row_dots(residuals, residuals))
-        worst = np.argsort(-errors, kind="stable")[
-            : min(len(dead), np.count_nonzero(errors))
-        ]
-        source = np.arange(len(self.dead))
-        source[dead[: len(worst)]] = len(source) + worst
-        forget_atoms(self.memory, like(before, source < len(source)))
-        size = math.sqrt(float(xp.max(row_dots(before, before))))
-        self.dictionary, self.result = (
-            take_rows(
-                xp.concat([atoms, size * unit_rows(residuals)]), beside(before, source)
-            )
-            for atoms in (self.dictionary, self.result)
-        )
+    def _redraw(self, wasted: np.ndarray, X: Array, before: Array) -> None:
+        """Point these atoms at the largest errors that `before` makes on `X`."""
+        codes = _encoder(before, self.penalty, self.scipy_solver)(X)
+        redraw = Redraw(wasted, zero_missing(X - codes @ before))
+        forget_atoms(self.memory, like(before, ~redraw.redrawn))
+        size = math.sqrt(float(namespace(X).max(row_dots(before, before))))
+        self.dictionary = redraw.replace(self.dictionary, size * redraw.directions)
+        self.result = redraw.replace(self.result, size * redraw.directions)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -9,7 +10,16 @@ from skufldl._core.arrays import Array, at_least, namespace, on_host, sigmoid_in
 from skufldl._core.backprop import sigmoid_layer
 from skufldl._core.compiled import kernel
 from skufldl._core.moments import normalize_contrast
-from skufldl._core.pooling import Pooling, Tile
+from skufldl._core.pieces import (
+    Pieces,
+    add_response,
+    cut_into_pieces,
+    move_to_cells,
+    new_totals,
+)
+from skufldl._core.pooling import Pooling, Tile, TilePooler
+from skufldl._core.windows import Windows
+from skufldl._core.winograd import StripFilters
 
 
 def soft_threshold(responses: Array, threshold: float, split_sign: bool) -> list[Array]:
@@ -62,32 +72,16 @@ def _cut_windows(
 
 
 @kernel
-def _threshold_and_pool(
-    responses: np.ndarray,
-    row_edges: np.ndarray,
-    column_edges: np.ndarray,
-    threshold: float,
-    is_max: bool,
-    out: np.ndarray,
-) -> None:
+def _threshold_and_pool(responses: np.ndarray, pieces: Pieces, out: np.ndarray) -> None:
     """Pool (n, down, across, k) into zeros shaped (n, cells, cells, signs, k)."""
-    n, _, _, n_signs, k = out.shape
-    level, zero = responses.dtype.type(threshold), responses.dtype.type(0)
-    for image, i, j in np.ndindex(n, len(row_edges) - 1, len(column_edges) - 1):
-        above, below = out[image, i, j, 0], out[image, i, j, n_signs - 1]
-        for row in range(row_edges[i], row_edges[i + 1]):
-            for column in range(column_edges[j], column_edges[j + 1]):
-                z = responses[image, row, column]
-                for unit in range(k):
-                    excess = max(z[unit] - level, zero)
-                    above[unit] = (
-                        max(above[unit], excess) if is_max else above[unit] + excess
-                    )
-                for unit in range(k if n_signs == 2 else 0):
-                    excess = max(-z[unit] - level, zero)
-                    below[unit] = (
-                        max(below[unit], excess) if is_max else below[unit] + excess
-                    )
+    (n, down, across, k), totals = responses.shape, new_totals(pieces, out)
+    for image in range(n):
+        for row, column in np.ndindex(down, across):
+            i, j = pieces.of_row[row], pieces.of_column[column]
+            for unit in range(k):
+                z = responses[image, row, column, unit]
+                add_response(totals, i, j, unit, z, pieces.threshold, pieces.is_max)
+        move_to_cells(totals, pieces, out[image], 0)
 
 
 @dataclass(frozen=True)
@@ -99,46 +93,64 @@ class FilterBank:
     threshold: float | None  # None applies a sigmoid.
     split_sign: bool
 
-    def pool(self, pooling: Pooling, tile: Tile) -> Array:
-        """Return a tile's sums or maxima, as `Pooling.reduce` does."""
-        if on_host(self.weights):
-            return self._pool_compiled(pooling, tile)
-        xp, filters, bias = (
-            namespace(self.weights),
-            self.weights[:-1, :],
-            self.weights[-1, :],
-        )
+    def pooler(self, pooling: Pooling) -> TilePooler:
+        """Return the fastest way to pool this bank's codes."""
+        windows, k = pooling.windows, self.weights.shape[1]
+        if not on_host(self.weights):
+            return TilePooler(partial(self._pool_arrays, pooling), 2 * k)
+        is_thresholded = self.threshold is not None
+        if (
+            self.epsilon
+            and is_thresholded
+            and StripFilters.saves_time(self.weights, windows)
+        ):
+            strips = StripFilters(self.weights, windows, self.epsilon)
+            # Strips hold no responses, unless a tile has to go the plain way.
+            return TilePooler(partial(self._pool_compiled, pooling, strips), k // 4)
+        return TilePooler(partial(self._pool_compiled, pooling, None), 2 * k)
+
+    def _pool_arrays(self, pooling: Pooling, tile: Tile) -> Array:
+        xp = namespace(self.weights)
+        filters, bias = self.weights[:-1, :], self.weights[-1, :]
         patches = pooling.windows.all_of(tile.pixels, filters.dtype)
         if self.epsilon is not None:
             patches = normalize_contrast(patches, self.epsilon)
         if self.threshold is None:
             return pooling.reduce(sigmoid_layer(patches, filters, bias), tile)
-        responses = (
-            xp.concat([patches, xp.ones_like(patches[:, :1])], axis=1) @ self.weights
-        )
-        codes = soft_threshold(responses, self.threshold, self.split_sign)
+        patches = xp.concat([patches, xp.ones_like(patches[:, :1])], axis=1)
+        codes = soft_threshold(patches @ self.weights, self.threshold, self.split_sign)
         return xp.concat([pooling.reduce(part, tile) for part in codes], axis=3)
 
-    def _pool_compiled(self, pooling: Pooling, tile: Tile) -> np.ndarray:
+    def _pool_compiled(
+        self, pooling: Pooling, strips: StripFilters | None, tile: Tile
+    ) -> np.ndarray:
         (pixels, rows, columns), windows = tile, pooling.windows
-        (width, k), dtype, n = self.weights.shape, self.weights.dtype, len(pixels)
-        patches = np.empty((n, rows[-1], columns[-1], width), dtype)
-        _cut_windows(
-            np.array(pixels, dtype, order="C").reshape(n, pixels.shape[1], -1),
-            windows.shape[0],
-            windows.stride[0],
-            windows.stride[1] * math.prod(pixels.shape[3:]),
-            -1.0 if self.epsilon is None else self.epsilon,
-            patches,
-        )
-        responses = (patches.reshape(-1, width) @ self.weights).reshape(
-            *patches.shape[:3], k
-        )
+        n, k, dtype = len(pixels), self.weights.shape[1], self.weights.dtype
+        lines = np.array(pixels, dtype, order="C").reshape(n, pixels.shape[1], -1)
+        run_stride = windows.stride[1] * math.prod(pixels.shape[3:])
+        pieces = cut_into_pieces(tile, dtype.type(self.threshold or 0), pooling.is_max)
+        pooled = np.zeros((n, len(rows), len(columns), 1 + self.split_sign, k), dtype)
+        if strips is not None and strips.is_accurate(lines):
+            strips.pool(lines, run_stride, pieces, pooled)
+        else:
+            shape = n, rows[-1][1], columns[-1][1]
+            responses = self._respond(lines, shape, windows, run_stride)
+            _threshold_and_pool(responses, pieces, pooled)
+        return pooled.reshape(*pooled.shape[:3], -1)
+
+    def _respond(
+        self,
+        lines: np.ndarray,
+        shape: tuple[int, int, int],
+        windows: Windows,
+        run_stride: int,
+    ) -> np.ndarray:
+        """Return ``z``, or its sigmoid, shaped (n, down, across, k)."""
+        patches = np.empty((*shape, len(self.weights)), lines.dtype)
+        epsilon = -1.0 if self.epsilon is None else self.epsilon
+        height, row_stride = windows.shape[0], windows.stride[0]
+        _cut_windows(lines, height, row_stride, run_stride, epsilon, patches)
+        responses = patches.reshape(-1, len(self.weights)) @ self.weights
         if self.threshold is None:
             sigmoid_in_place(responses)
-        pooled = np.zeros(
-            (n, len(rows) - 1, len(columns) - 1, 1 + self.split_sign, k), dtype
-        )
-        edges, level = (np.array(rows), np.array(columns)), self.threshold or 0.0
-        _threshold_and_pool(responses, *edges, level, pooling.is_max, pooled)
-        return pooled.reshape(*pooled.shape[:3], -1)
+        return responses.reshape(*shape, -1)

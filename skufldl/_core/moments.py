@@ -1,6 +1,7 @@
 """Means, spreads and covariances of rows, safe at any offset and scale."""
 
 import math
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 from skufldl._core.arrays import (
@@ -16,6 +17,8 @@ from skufldl._core.arrays import (
 from skufldl._core.blocks import Rows
 
 _BULK_ROWS, _BULK_SHARE = 512, 0.97
+# Very wide rows, such as sparse text, are sampled more sparingly.
+_MIN_BULK_ROWS, _BULK_ENTRIES = 64, 2**23
 
 
 class Moments(NamedTuple):
@@ -29,31 +32,45 @@ class Moments(NamedTuple):
 
 
 def measure_moments(rows: Rows) -> Moments:
-    """Summarise the rows in one pass, merging blocks by Chan's formula."""
-    xp = namespace(rows.data)
+    """Summarise the rows in one pass."""
     # Measured from one of its own entries, a constant column is exactly zero.
     origin = zero_missing(as_float64(rows.first()))[0, :]
+    summarise = partial(_summarise, origin=origin)
+    (parts,) = rows.reduce(lambda some: ([reduce(merge_moments, some.map(summarise))],))
+    moments = reduce(merge_moments, parts)
+    return moments._replace(mean=origin + moments.mean)
 
-    def summarise(block: Array) -> tuple[Array, Array, Array, float, float]:
-        low, high = float(xp.min(block)), float(xp.max(block))
-        deviations, counts = as_float64(block) - origin, 0 * origin + block.shape[0]
-        if math.isnan(low):
-            known = ~xp.isnan(block)
-            counts = xp.sum(as_float64(known), axis=0)
-            low = float(xp.min(xp.where(known, block, xp.inf)))
-            high = float(xp.max(xp.where(known, block, -xp.inf)))
+
+def _summarise(block: Array, origin: Array) -> Moments:
+    xp, deviations = namespace(block), as_float64(block) - origin
+    low, high = float(xp.min(block)), float(xp.max(block))
+    if math.isnan(low):
+        known = ~xp.isnan(block)
+        counts = xp.sum(as_float64(known), axis=0)
+        low = float(xp.min(xp.where(known, block, xp.inf)))
+        high = float(xp.max(xp.where(known, block, -xp.inf)))
         mean = xp.sum(zero_missing(deviations), axis=0) / at_least(counts, 1.0)
+        deviations = zero_missing(deviations - mean)
+    else:
+        counts, mean = 0 * origin + block.shape[0], xp.mean(deviations, axis=0)
         deviations -= mean
-        return counts, mean, squared_norm(zero_missing(deviations)), low, high
+    variance = float(squared_norm(deviations)) / max(float(xp.sum(counts)), 1)
+    return Moments(mean, variance, counts, low, high)
 
-    counts, mean, scatter, low, high = 0 * origin, 0.0, 0.0, math.inf, -math.inf
-    for sizes, block_mean, block_scatter, block_low, block_high in rows.map(summarise):
-        shift, share = block_mean - mean, sizes / at_least(counts + sizes, 1.0)
-        scatter += float(block_scatter + xp.sum(shift * shift * counts * share))
-        mean, counts = mean + shift * share, counts + sizes
-        low, high = min(low, block_low), max(high, block_high)
-    variance = scatter / max(float(xp.sum(counts)), 1)
-    return Moments(origin + mean, variance, counts, low, high)
+
+def merge_moments(first: Moments, second: Moments) -> Moments:
+    """Summarise two sets of rows together, by Chan's formula."""
+    xp, counts = namespace(first.mean), first.counts + second.counts
+    shift, share = second.mean - first.mean, second.counts / at_least(counts, 1.0)
+    scatter = first.counts * (first.variance + shift * shift * share)
+    scatter = float(xp.sum(scatter + second.counts * second.variance))
+    return Moments(
+        first.mean + shift * share,
+        scatter / max(float(xp.sum(counts)), 1),
+        counts,
+        min(first.low, second.low),
+        max(first.high, second.high),
+    )
 
 
 def bulk_variance(rows: Rows) -> float:
@@ -61,14 +78,12 @@ def bulk_variance(rows: Rows) -> float:
 
     It comes from distances within pairs of rows, which no outlier elsewhere shifts.
     """
-    xp, sample = namespace(rows.data), rows.thinned(math.ceil(len(rows) / _BULK_ROWS))
+    n_rows = min(_BULK_ROWS, max(_MIN_BULK_ROWS, _BULK_ENTRIES // rows.data.shape[1]))
+    xp, sample = namespace(rows.data), rows.thinned(math.ceil(len(rows) / n_rows))
 
-    def distances(block: Array) -> Array:
-        block, half = as_float64(block), block.shape[0] // 2
-        differences = zero_missing(block[:half, :] - block[half : 2 * half, :])
-        return row_dots(differences, differences) / (2 * block.shape[1])
-
-    ordered = xp.sort(xp.concat(list(sample.map(distances))))
+    block, half = as_float64(sample.gather()), len(sample) // 2
+    differences = zero_missing(block[:half, :] - block[half : 2 * half, :])
+    ordered = xp.sort(row_dots(differences, differences)) / (2 * block.shape[1])
     return float(ordered[int(_BULK_SHARE * ordered.shape[0]) - 1])
 
 

@@ -6,7 +6,6 @@ its own sums or maxima for each cell, so memory does not grow with the images.
 
 import itertools
 import math
-from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -27,8 +26,15 @@ class Tile(NamedTuple):
     """Pixels of some images, and where the cells begin and end among their windows."""
 
     pixels: Array  # (n, h, w) or (n, h, w, c)
-    row_edges: list[int]
-    column_edges: list[int]
+    rows: list[tuple[int, int]]
+    columns: list[tuple[int, int]]
+
+
+class TilePooler(NamedTuple):
+    """A function that does as `Pooling.reduce` does, from a tile's pixels."""
+
+    pool: Callable[[Tile], Array]
+    width: int  # How many entries it holds for each window.
 
 
 @dataclass(frozen=True)
@@ -38,6 +44,7 @@ class Pooling:
     windows: Windows
     grid: tuple[int, int]
     is_max: bool
+    overlap: float  # The share of a cell's side that lies in the next cell too.
 
     def reduce(self, codes: Array, tile: Tile) -> Array:
         """Return sums or maxima shaped (n, cell rows, cell columns, k).
@@ -45,22 +52,18 @@ class Pooling:
         `codes` has a row for each window of the tile, whose cells are never empty.
         """
         xp, (_, rows, columns) = namespace(codes), tile
-        codes = xp.reshape(codes, (-1, rows[-1], columns[-1], codes.shape[1]))
+        codes = xp.reshape(codes, (-1, rows[-1][1], columns[-1][1], codes.shape[1]))
         combine = xp.max if self.is_max else xp.sum
-        bands = [
-            combine(codes[:, a:b, ...], axis=1) for a, b in itertools.pairwise(rows)
-        ]
+        bands = [combine(codes[:, a:b, ...], axis=1) for a, b in rows]
         codes = xp.stack(bands, axis=1)
-        cells = [
-            combine(codes[:, :, a:b, :], axis=2) for a, b in itertools.pairwise(columns)
-        ]
+        cells = [combine(codes[:, :, a:b, :], axis=2) for a, b in columns]
         return xp.stack(cells, axis=2)
 
     def fill(
         self,
         out: Array,
         stacks: list[Array],
-        pool_tile: Callable[[Tile], Array],
+        pooler: TilePooler,
         workers: Workers,
         advance: Callable[[int], Any],
     ) -> None:
@@ -71,13 +74,16 @@ class Pooling:
 
         def run(task: tuple[Tile, Any, Any]) -> tuple[Array, Any]:
             tile, place, sizes = task
-            pooled = pool_tile(tile)
-            return pooled if self.is_max else pooled / like(out, sizes), place
+            pooled = pooler.pool(tile)
+            if not self.is_max:
+                pooled /= like(out, sizes)
+            return pooled, place
 
-        for pooled, place in workers.map(run, self._tasks(stacks, out.shape[3])):
-            out[place] = (
-                xp.maximum(out[place], pooled) if self.is_max else out[place] + pooled
-            )
+        for pooled, place in workers.map(run, self._tasks(stacks, pooler.width)):
+            if self.is_max:
+                out[place] = xp.maximum(out[place], pooled)
+            else:
+                out[place] += pooled
             advance(place[0].stop)
 
     def _tasks(
@@ -105,26 +111,41 @@ class Pooling:
                     ...,
                 )
                 sizes = np.outer(rows.sizes, columns.sizes)[:, :, None]
-                yield Tile(pixels, rows.edges, columns.edges), place, sizes
+                yield Tile(pixels, rows.bounds, columns.bounds), place, sizes
             first += n
+
+    def cells(self, axis: int, n_windows: int) -> list[tuple[int, int]]:
+        """Return the first window of each cell along one axis, and the one past it."""
+        n_cells, shift = self.grid[axis], 1 - self.overlap
+        length = 1 + (n_cells - 1) * shift  # In sides of a cell.
+        # The nudge keeps an edge that is a whole number from being rounded below it.
+        return [
+            (
+                int(n_windows * i * shift / length + 1e-6),
+                int(n_windows * (i * shift + 1) / length + 1e-6),
+            )
+            for i in range(n_cells)
+        ]
 
     def _spans(self, axis: int, n_windows: int, longest: int) -> list["_Span"]:
         """Cut one axis of an image into runs of at most `longest` windows."""
-        n_cells, stride = self.grid[axis], self.windows.stride[axis]
-        edges = [n_windows * i // n_cells for i in range(n_cells + 1)]
+        cells, stride = self.cells(axis, n_windows), self.windows.stride[axis]
         spans = []
         for start in range(0, n_windows, longest):
             stop = min(start + longest, n_windows)
-            first, last = bisect_right(edges, start) - 1, bisect_left(edges, stop)
-            bounds = edges[first : last + 1]
+            met = [i for i, (a, b) in enumerate(cells) if a < stop and b > start]
+            among = slice(met[0], met[-1] + 1)
             spans.append(
                 _Span(
                     pixels=slice(
                         start * stride, (stop - 1) * stride + self.windows.shape[axis]
                     ),
-                    cells=slice(first, last),
-                    edges=[min(max(edge, start), stop) - start for edge in bounds],
-                    sizes=np.diff(bounds),
+                    cells=among,
+                    bounds=[
+                        (max(a - start, 0), min(b, stop) - start)
+                        for a, b in cells[among]
+                    ],
+                    sizes=np.diff(cells[among])[:, 0],
                 )
             )
         return spans
@@ -133,5 +154,5 @@ class Pooling:
 class _Span(NamedTuple):
     pixels: slice
     cells: slice
-    edges: list[int]
+    bounds: list[tuple[int, int]]
     sizes: np.ndarray

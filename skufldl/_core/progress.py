@@ -1,6 +1,7 @@
 """The terms of an objective, and the rule that decides when learning stops."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterable
 from typing import NamedTuple, TypeAlias
 
 
@@ -41,8 +42,32 @@ def has_settled(halfway: float, now: float, baseline: float, tol: float) -> bool
     return tol > 0 and halfway - now <= tol * max(now, _NEGLIGIBLE_SHARE * baseline)
 
 
-def is_checkpoint(step: int) -> bool:
+def _is_checkpoint(step: int) -> bool:
     """Tell whether to score mini-batch training now: at 16 and 24, and doublings."""
     return any(
         step % first == 0 and (step // first).bit_count() == 1 for first in (16, 24)
     )
+
+
+def step_until_settled(
+    steps: Iterable[Objective],
+    score: Callable[[], float],
+    min_steps: float,
+    baseline: float,
+    tol: float,
+    report: Report,
+) -> bool:
+    """Take mini-batch steps, and tell whether `score` settled before they ran out.
+
+    Batches are too noisy to judge progress by, so `score` reads one fixed sample.
+    """
+    scores: dict[int, float] = {}
+    for step, objective in enumerate(steps, 1):
+        report(objective)
+        if tol > 0 and step >= min_steps and _is_checkpoint(step):
+            scores[step] = score()
+            if has_settled(
+                scores.get(step // 2, math.inf), scores[step], baseline, tol
+            ):
+                return True
+    return False

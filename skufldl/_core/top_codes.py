@@ -9,6 +9,9 @@ from scipy import sparse
 
 from skufldl._core.arrays import Array, at_least, kth_largest, namespace, on_host
 from skufldl._core.compiled import kernel
+from skufldl._core.threads import Workers
+
+_ONE_THREAD, _ROWS_PER_TASK = Workers(), 512
 
 
 @kernel
@@ -60,8 +63,9 @@ def _combine(
     table: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """Add a CSR matrix times `table` to `out`, with wider vectors than SciPy's."""
+    """Put a CSR matrix times `table` in `out`, with wider vectors than SciPy's."""
     for row in range(len(out)):
+        out[row].fill(0)
         for i in range(starts[row], starts[row + 1]):
             source, weight = chosen[i], weights[i]
             for j in range(out.shape[1]):
@@ -105,12 +109,18 @@ def top_codes(activations: Array, bias: Array, count: int) -> Array:
     return codes
 
 
-def times(codes: Array, table: Array) -> Array:
+def times(codes: Array, table: Array, workers: Workers = _ONE_THREAD) -> Array:
     """Return ``codes @ table``."""
     if not sparse.issparse(codes):
         return codes @ table
-    out = np.zeros((codes.shape[0], table.shape[1]), table.dtype)
-    _combine(codes.indptr, codes.indices, codes.data, table, out)
+    out = np.empty((codes.shape[0], table.shape[1]), table.dtype)
+
+    def fill(start: int) -> None:
+        stop = start + _ROWS_PER_TASK
+        starts = codes.indptr[start : stop + 1]
+        _combine(starts, codes.indices, codes.data, table, out[start:stop])
+
+    list(workers.map(fill, range(0, len(out), _ROWS_PER_TASK)))
     return out
 
 
@@ -123,7 +133,7 @@ def dots_where_active(codes: Array, rows: Array, table: Array) -> Array:
     return dots
 
 
-def by_latent(blocks: list[Array]) -> Array:
+def by_latent(blocks: tuple[Array, ...]) -> Array:
     """Stack blocks of codes and transpose them, so that each latent has a row."""
     if sparse.issparse(blocks[0]):
         return sparse.vstack(blocks, format="csr").T.tocsr()

@@ -6,7 +6,8 @@ share, learns from every row. `offset` leaves the encoder as free as an untied o
 """
 
 import math
-from collections.abc import Iterator
+from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,21 +15,20 @@ from skufldl._core.arrays import (
     Array,
     as_float64,
     at_least,
-    beside,
-    like,
     namespace,
     on_host,
     row_dots,
     squared_norm,
-    take_rows,
     to_numpy,
     unit_rows,
     zeros,
 )
+from skufldl._core.atoms import REDRAW_ROWS, Redraw, noisy_atoms, pick_rows
 from skufldl._core.backprop import Weights
-from skufldl._core.blocks import Rows
+from skufldl._core.blocks import Rows, Sums
 from skufldl._core.preconditioning import SAMPLE_ROWS, PrincipalAxes
-from skufldl._core.progress import Objective, Report, has_settled, is_checkpoint
+from skufldl._core.progress import Objective, Report, step_until_settled
+from skufldl._core.streams import Lesson
 from skufldl._core.top_codes import (
     by_latent,
     dots_where_active,
@@ -86,11 +86,8 @@ def initial_state(
     sample = rows.sample(max(k, SAMPLE_ROWS), rng).gather()
     xp, (n, d) = namespace(sample), sample.shape
     axes = PrincipalAxes(sample[:: math.ceil(n / SAMPLE_ROWS), :], rng)
-    chosen = take_rows(sample, beside(sample, np.resize(rng.permutation(n), k)))
-    noise = unit_rows(like(sample, rng.standard_normal((k, d))))
-    decoder = unit_rows(
-        unit_rows(axes.flatten_spectrum(chosen)) + _INITIAL_NOISE * noise
-    )
+    chosen = axes.flatten_spectrum(pick_rows(sample, k, rng))
+    decoder = noisy_atoms(chosen, _INITIAL_NOISE, rng)
     # The one gain that best undoes the overlap of the atoms that fire together.
     rebuilt = times(
         top_codes(axes.sample @ decoder.T, zeros(sample, k), count), decoder
@@ -110,7 +107,51 @@ def initial_state(
     for name in _RATES:
         state[f"mean {name}"] = xp.asarray(state[name], copy=True)
         state[f"power {name}"] = zeros(sample, state[name].shape[0], 1)
-    return state | {"idle": np.zeros(k, np.int64), "steps": np.zeros((), np.int64)}
+    counters = {"idle": np.zeros(k, np.int64), "steps": np.zeros((), np.int64)}
+    return state | counters | {"frequency": np.zeros(k)}
+
+
+class _Network(NamedTuple):
+    """All that a forward and a backward pass need, and so all that a worker gets."""
+
+    encoder: Array  # before mixing
+    bias: Array
+    mixing: Array
+    decoder: Array
+    centre: Array
+    n_nonzero: int
+
+    def forward(self, X: Array) -> tuple[Array, Array, Array]:
+        mixed = X @ self.mixing
+        mixed += X
+        codes = top_codes(mixed @ self.encoder.T, self.bias, self.n_nonzero)
+        residual = times(codes, self.decoder)
+        residual += self.centre
+        residual -= X
+        return mixed, codes, residual
+
+    def gradients(self, batch: Rows) -> Sums:
+        """Return a gradient for each array above, the squared error and the firings."""
+        xp = namespace(self.encoder)
+
+        def backward(X: Array) -> tuple[Array, ...]:
+            mixed, codes, residual = self.forward(X)
+            deltas = dots_where_active(codes, residual, self.decoder)
+            return codes, deltas, mixed, residual, X.T @ times(deltas, self.encoder)
+
+        codes, deltas, mixed, residuals, mixing = zip(
+            *batch.map(backward, self.encoder.shape[0], _BLOCK_ROWS), strict=True
+        )
+        deltas_t, residual = by_latent(deltas), xp.concat(residuals)
+        return (
+            times(deltas_t, xp.concat(mixed), batch.workers),
+            times(deltas_t, xp.ones_like(residual[:, :1])),
+            sum(mixing),
+            times(by_latent(codes), residual, batch.workers),
+            xp.sum(residual, axis=0, keepdims=True),
+            squared_norm(residual),
+            sum(map(firing_counts, codes)),
+        )
 
 
 class TopKTrainer:
@@ -135,77 +176,66 @@ class TopKTrainer:
             centre,
         )
 
-    def learn(
-        self, rows: Rows, batch_size: int, max_iter: int, tol: float, report: Report
-    ) -> bool:
+    def learn(self, lesson: Lesson, batch_size: int, report: Report) -> bool:
         """Train until the error of held-out rows settles; tell whether it did."""
-        order = self._rng.permutation(len(rows))
-        n_held = min(_MAX_HELD_OUT, int(_HELD_OUT_SHARE * len(rows))) if tol else 0
+        rows, n = lesson.rows, len(lesson.rows)
+        n_held = min(_MAX_HELD_OUT, int(_HELD_OUT_SHARE * n)) if lesson.tol else 0
         n_held *= n_held >= _MIN_HELD_OUT  # Fewer would say nothing; all rows then do.
-        monitor, scores = rows.take(order[: n_held or _MAX_HELD_OUT]), {}
-        batches = shuffled_batches(order[n_held:], batch_size, self._rng)
-        baseline = self._encoder.shape[1] / 2
-        for step, batch in zip(range(1, max_iter + 1), batches, strict=False):
-            report(self.step(rows.take(batch)))
-            if tol and is_checkpoint(step) and step * batch_size >= 4 * len(monitor):
-                scores[step] = measure(monitor, self.weights(), self._count)[0]
-                if has_settled(
-                    scores.get(step // 2, math.inf), scores[step], baseline, tol
-                ):
-                    return True
-        return False
-
-    def step(self, batch: Rows) -> Objective:
-        """Learn from one batch, and return its error from before."""
-        xp, state, (k, d) = namespace(self._encoder), self.state, self._encoder.shape
-
-        def backward(X: Array) -> tuple[Array, ...]:
-            mixed = X + X @ state["mixing"]
-            codes = top_codes(mixed @ self._encoder.T, state["bias"][:, 0], self._count)
-            residual = times(codes, state["decoder"]) + (state["centre"] - X)
-            deltas = dots_where_active(codes, residual, state["decoder"])
-            return codes, deltas, mixed, residual, X.T @ times(deltas, self._encoder)
-
-        codes, deltas, mixed, residuals, mixing = zip(
-            *batch.map(backward, k, _BLOCK_ROWS), strict=True
+        held = self._rng.choice(n, n_held, replace=False)
+        monitor = rows.take(held) if n_held else rows
+        batches = rows.batches(batch_size, self._rng, without=held)
+        return step_until_settled(
+            map(self._step, islice(batches, lesson.max_iter)),
+            lambda: measure(monitor, self.weights(), self._count)[0],
+            4 * len(monitor) / batch_size,
+            self._encoder.shape[1] / 2,
+            lesson.tol,
+            report,
         )
-        fired = to_numpy(sum(map(firing_counts, codes))) > 0
-        codes_t, deltas_t = by_latent(list(codes)), by_latent(list(deltas))
-        inputs, residual = xp.concat(mixed), xp.concat(residuals)
-        ones = xp.ones_like(inputs[:, :1])
+
+    def _network(self) -> _Network:
+        state = self.state
+        return _Network(
+            self._encoder, state["bias"][:, 0], state["mixing"],
+            state["decoder"], state["centre"], self._count,
+        )  # fmt: skip
+
+    def _step(self, batch: Rows) -> Objective:
+        """Learn from one batch, and return its error from before."""
+        state, (k, d) = self.state, self._encoder.shape
+        by_encoder, by_bias, by_mixing, by_decoder, by_centre, error, firings = (
+            batch.reduce(self._network().gradients)
+        )
         state["steps"] += 1
 
         def update_latents(part: slice) -> None:
-            decoder, gain, delta = (
-                state["decoder"][part, :],
-                state["gain"][part, :],
-                deltas_t[part, :],
-            )
-            by_encoder = times(delta, inputs)
-            by_decoder = times(codes_t[part, :], residual)
-            by_decoder += gain * by_encoder
-            by_decoder -= row_dots(by_decoder, decoder)[:, None] * decoder
-            self._descend("gain", part, row_dots(by_encoder, decoder)[:, None])
-            self._descend("bias", part, times(delta, ones), math.sqrt(d / self._count))
-            self._descend("offset", part, by_encoder)
-            self._descend("decoder", part, by_decoder)
+            decoder, pull = state["decoder"][part, :], by_decoder[part, :]
+            pull += state["gain"][part, :] * by_encoder[part, :]
+            pull -= row_dots(pull, decoder)[:, None] * decoder
+            by_gain = row_dots(by_encoder[part, :], decoder)[:, None]
+            self._descend("gain", part, by_gain)
+            self._descend("bias", part, by_bias[part, :], math.sqrt(d / self._count))
+            self._descend("offset", part, by_encoder[part, :])
+            self._descend("decoder", part, pull)
             self._refresh_encoder(part)
 
-        size = max(1, _SLICE_ENTRIES // d) if on_host(inputs) else k
-        list(
-            batch.workers.map(
-                update_latents, (slice(i, min(i + size, k)) for i in range(0, k, size))
-            )
-        )
-        self._descend("mixing", slice(None), sum(mixing))
-        self._descend(
-            "centre", slice(None), xp.sum(residual, axis=0, keepdims=True), math.sqrt(d)
-        )
+        size = max(1, _SLICE_ENTRIES // d) if on_host(by_encoder) else k
+        parts = (slice(start, min(start + size, k)) for start in range(0, k, size))
+        list(batch.workers.map(update_latents, parts))
+        self._descend("mixing", slice(None), by_mixing)
+        self._descend("centre", slice(None), by_centre, math.sqrt(d))
+        self._note_firings(to_numpy(firings), batch)
+        return Objective.of(error / (2 * len(batch)), 0.0, 0.0)
 
-        state["idle"] = np.where(fired, 0, state["idle"] + len(batch))
-        if (silent := np.flatnonzero(state["idle"] > _PATIENCE * k / self._count)).size:
-            self._revive(silent, residual)
-        return Objective.of(squared_norm(residual) / (2 * len(batch)), 0.0, 0.0)
+    def _note_firings(self, firings: np.ndarray, batch: Rows) -> None:
+        state, m = self.state, len(batch)
+        share = (_AVERAGING + 1) / (_AVERAGING + int(state["steps"]))
+        state["frequency"] += share * (firings / m - state["frequency"])
+        state["idle"] = np.where(firings > 0, 0, state["idle"] + m)
+        silent = state["idle"] > _PATIENCE * len(firings) / self._count
+        if silent.any():
+            sample = batch.sample(max(REDRAW_ROWS, silent.sum()), self._rng).gather()
+            self._revive(Redraw(silent, -self._network().forward(sample)[2]))
 
     def _descend(
         self, name: str, part: slice, gradient: Array, unit: float = 1.0
@@ -235,36 +265,17 @@ class TopKTrainer:
         )
         self._encoder[part, :] = gain * decoder + offset
 
-    def _revive(self, silent: np.ndarray, residual: Array) -> None:
+    def _revive(self, redraw: Redraw) -> None:
         """Point silent latents at what the batch's worst rows lack."""
-        xp, state = namespace(residual), self.state
-        errors = to_numpy(row_dots(residual, residual))
-        worst = np.argsort(-errors, kind="stable")[
-            : min(len(silent), np.count_nonzero(errors))
-        ]
-        source, revived = (
-            np.zeros(len(state["idle"]), np.int64),
-            np.zeros((len(state["idle"]), 1), bool),
-        )
-        source[silent[: len(worst)]], revived[silent[: len(worst)]] = worst, True
+        xp, state = namespace(self._encoder), self.state
         fresh = {
-            "decoder": take_rows(unit_rows(-residual), beside(residual, source)),
+            "decoder": redraw.directions,
             "offset": 0.0,
             "gain": xp.max(state["gain"]),
             "bias": xp.max(state["bias"]),
         }
         for name, values in fresh.items():
             for key in (name, f"mean {name}"):
-                state[key] = xp.where(beside(residual, revived), values, state[key])
-        state["idle"][revived[:, 0]] = 0
+                state[key] = redraw.replace(state[key], values)
+        state["idle"][redraw.redrawn] = state["frequency"][redraw.redrawn] = 0
         self._refresh_encoder(slice(None))
-
-
-def shuffled_batches(
-    numbers: np.ndarray, size: int, rng: np.random.Generator
-) -> Iterator[np.ndarray]:
-    """Yield nearly equal batches of at most `size`, pass after shuffled pass."""
-    while True:
-        yield from np.array_split(
-            rng.permutation(numbers), math.ceil(len(numbers) / size)
-        )

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from array_api_compat import device
+from array_api_compat import device, is_dask_array
 from numpy.lib.stride_tricks import sliding_window_view
 
 from skufldl._core.arrays import Array, beside, cast, namespace, on_host, take_rows
@@ -16,6 +16,10 @@ from skufldl._core.memory import allocate
 
 # Windows are copied this many values at a time, so that no second output is held.
 _CHUNK_ENTRIES = 2**20
+
+
+def _choose(total: int, count: int, rng: np.random.Generator) -> np.ndarray:
+    return np.sort(rng.choice(total, count, replace=False))
 
 
 @dataclass(frozen=True)
@@ -86,12 +90,10 @@ class Windows:
             min(total, n_patches or total),
             math.prod((*self.shape, *stacks[0].shape[3:])),
         )
+        if is_dask_array(stacks[0]):
+            return self._extract_lazily(stacks[0], shape, rng, dtype)
         patches = allocate(stacks[0], shape, dtype, "lower n_patches or raise stride")
-        if shape[0] < total:
-            chosen = np.sort(rng.choice(total, shape[0], replace=False))
-        else:
-            chosen = np.arange(total)
-
+        chosen = _choose(total, shape[0], rng) if shape[0] < total else np.arange(total)
         bounds = np.searchsorted(chosen, starts).tolist()
         chunk = max(1, _CHUNK_ENTRIES // shape[1])
         for stack, start, first, last in zip(
@@ -102,6 +104,33 @@ class Windows:
                 numbers = beside(stack, chosen[span] - start)
                 patches[span, :] = cast(self._take(stack, numbers), dtype)
         return patches
+
+    def _extract_lazily(
+        self, stack: Array, shape: tuple[int, int], rng: np.random.Generator, dtype: Any
+    ) -> Array:
+        """Return a Dask array of the windows that `extract` would give in memory."""
+        each = math.prod(self.grid(*stack.shape[1:3]))
+        bounds = starts = each * np.cumsum([0, *stack.chunks[0]])
+        if is_sample := shape[0] < starts[-1]:
+            chosen = _choose(starts[-1], shape[0], rng)
+            bounds = np.searchsorted(chosen, starts)
+
+        def cut(chunk: np.ndarray, block_id: tuple[int, ...]) -> np.ndarray:
+            first, last = bounds[block_id[0] : block_id[0] + 2]
+            if first == last:
+                return np.empty((0, shape[1]), dtype)
+            if not is_sample:
+                return self.all_of(chunk, dtype)
+            return cast(
+                self._take(chunk, chosen[first:last] - starts[block_id[0]]), dtype
+            )
+
+        return stack.map_blocks(
+            cut,
+            chunks=(tuple(np.diff(bounds).tolist()), shape[1]),
+            drop_axis=range(2, stack.ndim),
+            meta=np.empty((0, 0), dtype),
+        )
 
     def add_up(self, patches: np.ndarray, height: int, width: int) -> np.ndarray:
         """Sum one image's windows, shaped as by `view`, where they overlap."""

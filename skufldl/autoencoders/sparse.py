@@ -3,18 +3,21 @@
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from skufldl._core.arrays import Array, as_float64, namespace
-from skufldl._core.autoencoder_training import train_autoencoder
-from skufldl._core.backprop import AutoencoderProblem, Weights, sigmoid_layer
+from skufldl._core.autoencoder_training import (
+    STREAM_PACE,
+    follow_stream,
+    initial_weights,
+    train_autoencoder,
+)
+from skufldl._core.backprop import AutoencoderProblem, sigmoid_layer
 from skufldl._core.blocks import Rows
-from skufldl._core.moments import Moments, measure_moments, standardize
+from skufldl._core.moments import Moments, standardize
 from skufldl._core.preconditioning import SAMPLE_ROWS, PrincipalAxes
 from skufldl._core.progress import Objective, Report
+from skufldl._core.streams import Lesson, Pace, Stream
 from skufldl._validation import (
     check_integer,
-    check_no_outliers,
     check_number,
     check_option,
     fitted_beside,
@@ -30,6 +33,11 @@ _AUTO_SPARSITY, _AUTO_ENCODER_DECAY, _AUTO_DECODER_DECAY = 1.0, 0.15, 0.25
 _MAX_SHARE_OF_COLLAPSE = 0.15
 # A unit whose activations spread less than this tells rows apart no better than noise.
 _MIN_ACTIVATION_SPREAD = 1e-4
+
+
+def _in_unit_interval(moments: Moments) -> bool:
+    slack = _UNIT_INTERVAL_SLACK
+    return -slack <= moments.low and moments.high <= 1 + slack
 
 
 class SparseAutoencoder(Autoencoder):
@@ -146,27 +154,41 @@ class SparseAutoencoder(Autoencoder):
             "output_activation", self.output_activation, "auto", "sigmoid", "linear"
         )
 
-    def _fit(
-        self, rows: Rows, resume: bool, rng: np.random.Generator, report: Report
-    ) -> bool:
-        xp, example, moments = namespace(rows.data), rows.first(), measure_moments(rows)
-        mean, scale = moments.mean, spread_of(moments.variance)
+    def _scaled_parameters(self) -> str | None:
+        is_auto = "auto" in (self.sparsity_weight, self.weight_decay)
+        return "sparsity_weight and weight_decay" if is_auto else None
+
+    def _pace(self) -> Pace:
+        return STREAM_PACE
+
+    def _check_batch(self, stream: Stream, moments: Moments) -> None:
+        if not stream.is_tiny or self.output_activation != "auto":
+            self._check_output_reaches(moments)
+        super()._check_batch(stream, moments)
+
+    def _fit(self, lesson: Lesson, report: Report) -> bool:
+        rows, moments, rng = lesson.rows, lesson.moments, lesson.rng
+        xp, mean, scale = (
+            namespace(rows.data),
+            moments.mean,
+            spread_of(moments.variance),
+        )
         self._check_size(self.n_components, n_products=self.n_components)
-        if "auto" in (self.sparsity_weight, self.weight_decay):
-            check_no_outliers(rows, moments, "sparsity_weight and weight_decay")
-        self._choose_output(moments, resume)
+        self._choose_output(moments, lesson.resume)
         prepare = partial(standardize, mean=mean, scale=scale, dtype=xp.float32)
         standard_rows = rows.prepared(prepare).cached()
         axes = PrincipalAxes(standard_rows.sample(SAMPLE_ROWS, rng).gather(), rng)
         self._choose_penalties(mean, scale, axes)
         problem = self._problem(mean, scale)
-        start: Weights | int = self.n_components
-        if resume:
+        if lesson.resume:
             self._check_resumable(self.n_components)
             start = problem.to_standard_units(self._weights(mean))
+        else:
+            start = initial_weights(problem, self.n_components, axes, rng)
 
-        weights, converged = train_autoencoder(
-            problem, standard_rows, axes, start, self.max_iter, self.tol, rng,
+        train = follow_stream if lesson.is_partial else train_autoencoder
+        weights, converged = train(
+            problem, lesson._replace(rows=standard_rows), axes, start,
             lambda objective: report(objective.scaled(scale**2)),
         )  # fmt: skip
         (
@@ -174,29 +196,27 @@ class SparseAutoencoder(Autoencoder):
             self.intercept_,
             self.decoder_components_,
             self.decoder_intercept_,
-        ) = problem.to_original_units(weights, example.dtype)
-        if self.max_iter:
-            self._warn_of_constant_units(rows.sample(2048, rng))
+        ) = problem.to_original_units(weights, rows.first().dtype)
+        if self.max_iter and not lesson.is_partial:
+            self._warn_of_constant_units(rows.sample(SAMPLE_ROWS, rng))
         return converged
 
     def _choose_output(self, moments: Moments, resume: bool) -> None:
-        slack, choice = _UNIT_INTERVAL_SLACK, self.output_activation
-        fits = -slack <= moments.low and moments.high <= 1 + slack
-        if choice == "auto" and resume:
-            choice = self.output_activation_
-        elif choice == "auto":
-            choice = (
-                "sigmoid"
-                if fits and moments.high - moments.low > 10 * slack
-                else "linear"
-            )
-        if choice == "sigmoid" and not fits:
+        if self.output_activation != "auto":
+            self.output_activation_: str = self.output_activation
+        elif not resume:
+            varies = moments.high - moments.low > 10 * _UNIT_INTERVAL_SLACK
+            is_sigmoid = varies and _in_unit_interval(moments)
+            self.output_activation_ = "sigmoid" if is_sigmoid else "linear"
+        self._check_output_reaches(moments)
+
+    def _check_output_reaches(self, moments: Moments) -> None:
+        if self.output_activation_ == "sigmoid" and not _in_unit_interval(moments):
             raise ValueError(
                 f"A sigmoid output cannot reach X, which spans {moments.low:.6g} to "
                 f"{moments.high:.6g}. Scale X to [0, 1], or fit afresh with "
                 "output_activation='linear'."
             )
-        self.output_activation_: str = choice
 
     def _choose_penalties(self, mean: Array, scale: float, axes: PrincipalAxes) -> None:
         target = float(self.sparsity_target)
@@ -222,7 +242,7 @@ class SparseAutoencoder(Autoencoder):
         self.weight_decay_ = decoder_decay * slope**2
 
     def _warn_of_constant_units(self, sample: Rows) -> None:
-        codes = self._transform(sample)
+        codes = self._transform(Rows(sample.gather(), sample.workers))
         spreads = namespace(codes).std(codes, axis=0)
         if bool(namespace(codes).all(spreads < _MIN_ACTIVATION_SPREAD)):
             self._warn(

@@ -18,6 +18,7 @@ from skufldl._core.blocks import Rows, open_rows
 from skufldl._core.moments import measure_moments, standardize
 from skufldl._core.progress import Report
 from skufldl._core.softmax_network import Layer, activations, train_network
+from skufldl._dask import lazy_on_dask
 from skufldl._models import flat_steps
 from skufldl._validation import (
     check_number,
@@ -169,6 +170,7 @@ class StackedAutoencoderClassifier(
                 self._train(partial(self._learn_labels, rows, labels, rng))
         return self
 
+    @lazy_on_dask
     def transform(self, X: Any) -> np.ndarray:
         """Return the activations of the last hidden layer.
 
@@ -183,6 +185,7 @@ class StackedAutoencoderClassifier(
         """
         return self._forward(X, classify=False)
 
+    @lazy_on_dask
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return the probability of each class.
 

@@ -3,17 +3,24 @@
 from functools import partial
 from typing import Any
 
-import numpy as np
 from scipy import sparse
 
-from skufldl._core.arrays import Array, as_float64, cast, namespace, on_host, unit_rows
+from skufldl._core.arrays import (
+    Array,
+    as_float64,
+    beside,
+    cast,
+    namespace,
+    on_host,
+    unit_rows,
+)
 from skufldl._core.blocks import Rows
-from skufldl._core.moments import measure_moments, standardize
+from skufldl._core.moments import standardize
 from skufldl._core.progress import Objective, Report
+from skufldl._core.streams import Lesson, Pace
 from skufldl._core.topk_training import TopKTrainer, encode, initial_state, measure
 from skufldl._validation import (
     check_integer,
-    check_no_outliers,
     check_nonzero_count,
     check_option,
     spread_of,
@@ -23,6 +30,8 @@ from skufldl.autoencoders._base import Autoencoder
 # Enough rows for the average latent to fire this often tell which latents are dead.
 _FIRINGS_TO_COUNT = 200
 _DEAD_SHARE_TO_WARN = 0.1
+# With this, a few passes over a few hundred rows or more come near to `fit`.
+_REPLAY = 1.0
 
 
 class TopKAutoencoder(Autoencoder):
@@ -74,6 +83,7 @@ class TopKAutoencoder(Autoencoder):
         The number used.
     activation_frequency_ : array of shape (n_components,)
         The share of training rows that use each latent; on large data, of a sample.
+        After `partial_fit`, a running average over recent mini-batches.
     n_dead_ : int
         Number of latents that none of those rows use.
     n_iter_ : int
@@ -134,18 +144,23 @@ class TopKAutoencoder(Autoencoder):
     def _host_only_options(self) -> dict[str, bool]:
         return {"sparse_output": self.sparse_output}
 
-    def _fit(
-        self, rows: Rows, resume: bool, rng: np.random.Generator, report: Report
-    ) -> bool:
-        xp, k = namespace(rows.data), self._choose_sizes(len(rows), resume)
-        if not resume:
-            moments = measure_moments(rows)
-            check_no_outliers(rows, moments)
-            self._mean, self._scale = moments.mean, spread_of(moments.variance)
+    def _scaled_parameters(self) -> str:
+        return ""  # Its learning rates do, which are not the user's to set.
+
+    def _pace(self) -> Pace:
+        return Pace(int(self.batch_size), _REPLAY)
+
+    def _fit(self, lesson: Lesson, report: Report) -> bool:
+        rows, rng, xp = lesson.rows, lesson.rng, namespace(lesson.rows.data)
+        k = self._choose_sizes(lesson.n_expected, lesson.resume)
+        # The state is in standard units, which a stream refines and a warm start keeps.
+        if lesson.is_partial or not lesson.resume:
+            self._mean = lesson.moments.mean
+            self._scale = spread_of(lesson.moments.variance)
         standard = rows.prepared(
             partial(standardize, mean=self._mean, scale=self._scale, dtype=xp.float32)
         )
-        if resume:
+        if lesson.resume:
             state = {
                 name: namespace(part).asarray(part, copy=True)
                 for name, part in self._state.items()
@@ -154,13 +169,16 @@ class TopKAutoencoder(Autoencoder):
             state = initial_state(standard, k, self.n_nonzero_coefs_, rng)
         trainer = TopKTrainer(state, self.n_nonzero_coefs_, rng)
         converged = trainer.learn(
-            standard, self.batch_size, self.max_iter, self.tol,
+            lesson._replace(rows=standard),
+            int(self.batch_size),
             lambda objective: report(objective.scaled(self._scale**2)),
-        )  # fmt: skip
-        self._adopt(trainer, rows.first().dtype)
-        self._count_firings(
-            rows.sample(_FIRINGS_TO_COUNT * k // self.n_nonzero_coefs_, rng)
         )
+        self._adopt(trainer, rows.first().dtype)
+        if lesson.is_partial:
+            self._set_frequency(beside(self._mean, state["frequency"].copy()))
+        else:
+            n_rows = _FIRINGS_TO_COUNT * k // self.n_nonzero_coefs_
+            self._count_firings(rows.sample(n_rows, rng))
         return converged
 
     def _choose_sizes(self, n_rows: int, resume: bool) -> int:
@@ -188,11 +206,14 @@ class TopKAutoencoder(Autoencoder):
         self.decoder_components_ = cast(unit_rows(decoder), dtype)
         self.decoder_intercept_ = cast(self._mean + self._scale * decoder_bias, dtype)
 
+    def _set_frequency(self, frequency: Array) -> None:
+        self.activation_frequency_ = frequency
+        self.n_dead_ = int(namespace(frequency).count_nonzero(frequency == 0))
+
     def _count_firings(self, rows: Rows) -> None:
         _, firings = measure(rows, self._weights(rows.data), self.n_nonzero_coefs_)
-        self.activation_frequency_ = as_float64(firings) / len(rows)
+        self._set_frequency(as_float64(firings) / len(rows))
         k = self._n_features_out
-        self.n_dead_ = k - int(namespace(firings).count_nonzero(firings))
         if self.n_dead_ == k:
             self._warn("gives only codes of zero; check that X varies.")
         elif self.n_dead_ > _DEAD_SHARE_TO_WARN * k:

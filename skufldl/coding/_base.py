@@ -30,14 +30,14 @@ from skufldl._core.coding import (
 )
 from skufldl._core.dictionary_learning import DictionaryLearner
 from skufldl._core.dictionary_updates import Update, ridge_solution
-from skufldl._core.moments import Moments, measure_moments, standardize
+from skufldl._core.moments import standardize
 from skufldl._core.penalty import Penalty
 from skufldl._core.progress import Objective, Report
+from skufldl._core.streams import Lesson, Pace
 from skufldl._learner import Learner
 from skufldl._validation import (
     check_floats,
     check_integer,
-    check_no_outliers,
     check_number,
     check_option,
     fitted_beside,
@@ -48,6 +48,8 @@ from skufldl._validation import (
 _FLOAT32_GAP = 1e-4
 # Twice as many atoms as features, up to this many, unless the user says.
 _MAX_DEFAULT_ATOMS = 256
+# With this, a few passes over a few hundred rows or more come near to `fit`.
+_REPLAY = 1.0
 
 
 class Coder(Learner):
@@ -64,7 +66,7 @@ class Coder(Learner):
     transform_tol: float
     sparse_output: bool
     mean_: Array
-    _update_memory: dict[str, Array]
+    _state: dict[str, Any]
 
     _unit_norm_update: Update
 
@@ -97,45 +99,49 @@ class Coder(Learner):
             "sparse_output": self.sparse_output,
         }
 
-    def _fit(
-        self, rows: Rows, resume: bool, rng: np.random.Generator, report: Report
-    ) -> bool:
-        xp, example = namespace(rows.data), rows.first()
-        start = self._given_dictionary(example, resume)
-        n_atoms = self._count_atoms(None if start is None else start.shape[0], rows)
+    def _scaled_parameters(self) -> str | None:
+        return "alpha" if self.alpha == "auto" else None
+
+    def _pace(self) -> Pace:
+        return Pace(int(self.batch_size), _REPLAY)
+
+    def _fit(self, lesson: Lesson, report: Report) -> bool:
+        xp, example = namespace(lesson.rows.data), lesson.rows.first()
+        start = self._given_dictionary(example, lesson.resume)
+        n_atoms = self._count_atoms(None if start is None else start.shape[0], lesson)
         self._check_size(n_atoms, n_products=n_atoms)
-        scale = self._choose_units(rows)
-        if not resume:
-            self._n_updates, self._update_memory = 0, {}
-        if start is not None and self.max_iter == 0:
+        scale = self._choose_units(lesson)
+        if not lesson.resume:
+            self._state = {}
+        if start is not None and lesson.max_iter == 0:
             self.components_ = xp.asarray(start, copy=True)
             return True
 
         prepare = partial(standardize, mean=self.mean_, scale=scale, dtype=xp.float32)
-        rows = rows.prepared(prepare)
+        rows = lesson.rows.prepared(prepare)
         if start is None:
-            start = self._initial_atoms(rows, n_atoms, rng)
+            start = self._initial_atoms(rows, n_atoms, lesson.rng)
         elif self.weight_decay is None:
             start = unit_rows(as_float64(start))
         decay = (self.weight_decay or 0.0) / scale**2
         learner = DictionaryLearner(
             cast(start, xp.float32),
+            self._state,
             self._penalty(n_atoms).in_units_of(scale),
             ridge_solution(decay) if decay else self._unit_norm_update,
             decay,
             None if self.fit_solver == "auto" else self.fit_solver,
-            self.batch_size,
-            rng,
-            dict(self._update_memory),
-            self._n_updates,
         )
         converged = learner.learn(
-            rows, self.max_iter, self.tol, lambda terms: report(terms.scaled(scale**2))
+            lesson._replace(rows=rows),
+            int(self.batch_size),
+            lambda terms: report(terms.scaled(scale**2)),
         )
         atoms = cast(learner.result, example.dtype)
         self.components_ = atoms if decay else unit_rows(atoms)
-        self._n_updates, self._update_memory = learner.n_steps, learner.memory
-        self._warn_of_dead_atoms(int(learner.dead.sum()))
+        self._state = learner.state
+        if not lesson.is_partial:
+            self._warn_of_dead_atoms(int(learner.dead.sum()))
         return converged
 
     def _given_dictionary(self, example: Array, resume: bool) -> Array:
@@ -158,27 +164,26 @@ class Coder(Learner):
             )
         return atoms
 
-    def _choose_units(self, rows: Rows) -> float:
+    def _choose_units(self, lesson: Lesson) -> float:
         """Set `mean_` and `alpha_`, and return the data's spread about `mean_`."""
-        xp, moments = namespace(rows.data), measure_moments(rows)
+        rows, moments, xp = lesson.rows, lesson.moments, namespace(lesson.rows.data)
         center = self._centers_by_default() if self.center == "auto" else self.center
         self.mean_ = like(
             rows.first(), moments.mean if center else xp.zeros_like(moments.mean)
         )
         offset = float(squared_norm(moments.mean - as_float64(self.mean_)))
         spread = spread_of(moments.variance + offset / self.n_features_in_)
-        if self.max_iter and not xp.all(moments.counts > 0):
+        if self.max_iter and not lesson.is_partial and not xp.all(moments.counts > 0):
             raise ValueError(
                 f"Column {int(xp.argmin(moments.counts))} of X is all NaN, so nothing "
                 "can be learned about it; drop it."
             )
-        self.alpha_ = self._choose_alpha(rows, moments, spread)
+        self.alpha_ = self._choose_alpha(spread)
         return spread
 
-    def _choose_alpha(self, rows: Rows, moments: Moments, spread: float) -> float:
+    def _choose_alpha(self, spread: float) -> float:
         if self.alpha != "auto":
             return float(self.alpha)
-        check_no_outliers(rows, moments, "alpha")
         # A tenth of a row's norm, but in wide data no more than one entry's size.
         return self._auto_alpha(spread * min(1.0, math.sqrt(self.n_features_in_) / 10))
 
@@ -188,8 +193,10 @@ class Coder(Learner):
     def _centers_by_default(self) -> bool:
         return self.dict_init is None and self.weight_decay is None
 
-    def _default_n_atoms(self, rows: Rows) -> int:
-        return max(1, min(2 * self.n_features_in_, _MAX_DEFAULT_ATOMS, len(rows) // 2))
+    def _default_n_atoms(self, lesson: Lesson) -> int:
+        return max(
+            1, min(2 * self.n_features_in_, _MAX_DEFAULT_ATOMS, lesson.n_expected // 2)
+        )
 
     def _initial_atoms(
         self, rows: Rows, n_atoms: int, rng: np.random.Generator
@@ -273,7 +280,7 @@ class Coder(Learner):
             )
 
     @abstractmethod
-    def _count_atoms(self, given: int | None, rows: Rows) -> int:
+    def _count_atoms(self, given: int | None, lesson: Lesson) -> int:
         """Settle the number of atoms; `given` is that of a starting dictionary."""
 
     @abstractmethod

@@ -9,8 +9,8 @@ from skufldl._core.blocks import Rows
 from skufldl._core.dictionary_learning import atoms_from_rows
 from skufldl._core.dictionary_updates import descend_running_sums
 from skufldl._core.groups import Groups
-from skufldl._core.moments import Moments
 from skufldl._core.penalty import Penalty
+from skufldl._core.streams import Lesson
 from skufldl._validation import check_integer, check_nonzero_count, check_option
 from skufldl.coding._base import Coder
 
@@ -170,14 +170,19 @@ class SparseCoder(Coder):
     def _centers_by_default(self) -> bool:
         return super()._centers_by_default() and not self.positive_code
 
-    def _choose_alpha(self, rows: Rows, moments: Moments, spread: float) -> float:
+    def _scaled_parameters(self) -> str | None:
+        return None if self.n_nonzero_coefs else super()._scaled_parameters()
+
+    def _choose_alpha(self, spread: float) -> float:
         if self.n_nonzero_coefs is not None:
             return 0.0
-        return super()._choose_alpha(rows, moments, spread)
+        return super()._choose_alpha(spread)
 
-    def _count_atoms(self, given: int | None, rows: Rows) -> int:
+    def _count_atoms(self, given: int | None, lesson: Lesson) -> int:
         count = self.n_nonzero_coefs or 1
-        n_atoms = given or self.n_components or max(count, self._default_n_atoms(rows))
+        n_atoms = (
+            given or self.n_components or max(count, self._default_n_atoms(lesson))
+        )
         check_nonzero_count(count, n_atoms)
         return int(n_atoms)
 

@@ -10,6 +10,7 @@ from skufldl._core.arrays import Array, as_float64, namespace
 from skufldl._core.blocks import open_rows
 from skufldl._core.filter_bank import soft_threshold
 from skufldl._core.moments import measure_moments
+from skufldl._dask import lazy_on_dask
 from skufldl._validation import (
     check_no_outliers,
     check_number,
@@ -96,6 +97,7 @@ class ThresholdEncoder(ClassNamePrefixFeaturesOutMixin, RowTransformer):
             )
         return self
 
+    @lazy_on_dask
     def transform(self, X: Any) -> Array:
         """Encode each row.
 
@@ -140,7 +142,7 @@ class ThresholdEncoder(ClassNamePrefixFeaturesOutMixin, RowTransformer):
 
     def _typical_response(self, X: Array) -> float:
         """Return the responses' root mean square, each row weighted by its own."""
-        xp, filters = namespace(X), as_float64(self.components_)
+        xp, filters = namespace(self.components_), as_float64(self.components_)
 
         def sums(block: Array) -> tuple[Array, Array]:
             squares = xp.mean((as_float64(block) @ filters.T) ** 2, axis=1)

@@ -12,6 +12,7 @@ from skufldl._core.blocks import Rows
 from skufldl._core.dictionary_updates import descend_with_momentum
 from skufldl._core.groups import Groups, squarest_grid
 from skufldl._core.penalty import Penalty
+from skufldl._core.streams import Lesson
 from skufldl._validation import check_option, check_pair, check_pool_size
 from skufldl.coding._base import Coder
 
@@ -181,7 +182,7 @@ class TopographicSparseCoder(Coder):
                 "with fit_solver='cg' and epsilon=1e-5."
             )
 
-    def _count_atoms(self, given: int | None, rows: Rows) -> int:
+    def _count_atoms(self, given: int | None, lesson: Lesson) -> int:
         n_atoms = given or self.n_components
         if self.grid_shape is not None:
             shape = check_pair("grid_shape", self.grid_shape)
@@ -192,7 +193,7 @@ class TopographicSparseCoder(Coder):
                     "make them agree."
                 )
         elif n_atoms is None:
-            side = round(math.sqrt(self._default_n_atoms(rows)))
+            side = round(math.sqrt(self._default_n_atoms(lesson)))
             shape = side, side
         else:
             shape = squarest_grid(int(n_atoms))

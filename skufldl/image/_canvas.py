@@ -12,7 +12,9 @@ from skufldl._core.dictionary_learning import DictionaryLearner, atoms_from_rows
 from skufldl._core.dictionary_updates import descend_running_sums
 from skufldl._core.groups import Groups
 from skufldl._core.lasso import LassoSolver
+from skufldl._core.moments import measure_moments
 from skufldl._core.penalty import Penalty
+from skufldl._core.streams import Lesson
 from skufldl._core.threads import start_workers
 from skufldl._core.windows import Windows
 from skufldl._models import atoms_of
@@ -101,10 +103,11 @@ class Canvas:
         penalty = Penalty(Groups.singletons(n_atoms), alpha)
         with open_rows(patches, self._n_jobs) as rows:
             start = atoms_from_rows(rows, n_atoms, rng)
-            learner = DictionaryLearner(
-                start, penalty, descend_running_sums, 0.0, None, _BATCH_SIZE, rng, {}
+            learner = DictionaryLearner(start, {}, penalty, descend_running_sums)
+            lesson = Lesson(
+                rows, measure_moments(rows), len(rows), False, n_updates, 0, rng
             )
-            learner.learn(rows, n_updates, 0.0, lambda _: None)
+            learner.learn(lesson, _BATCH_SIZE, lambda _: None)
         self._atoms = learner.result
 
     def approximate(

@@ -3,14 +3,17 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
+from array_api_compat import is_dask_array
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
 from skufldl._core.arrays import Array, float_dtype, namespace
+from skufldl._dask import map_rows, stand_in
 from skufldl._validation import unmask
 
 Container = Literal["array", "list", "rows"]
@@ -111,6 +114,10 @@ def _check_stack(X: Any) -> Array:
     return check_array(unmask(X), allow_nd=True, input_name="X")
 
 
+def _read_chunk(chunk: Array, shape: tuple[int, ...]) -> Array:
+    return check_array(unmask(chunk), allow_nd=True, input_name="X").reshape(-1, *shape)
+
+
 def read_images(
     X: Any,
     estimator: BaseEstimator | None = None,
@@ -121,6 +128,12 @@ def read_images(
     """Validate images. For flat rows, the estimator records or checks the columns."""
     if isinstance(X, Iterator) or (isinstance(X, list | tuple) and not X):
         raise ValueError("X holds no images yet; pass a list or an array of them.")
+    if is_dask_array(X):
+        example = read_images(stand_in(X), estimator, image_shape, reset=reset)
+        if math.isnan(X.shape[0]):
+            X = X.copy().compute_chunk_sizes()
+        read = partial(_read_chunk, shape=example.stacks[0].shape[1:])
+        return ImageSet([map_rows(read, X, example.stacks[0])], example.container)
     if _is_list_of_images(X):
         stacks = [_check_image(image, i)[None, ...] for i, image in enumerate(X)]
         images = ImageSet(stacks, "list")

@@ -2,11 +2,11 @@
 
 import math
 import warnings
-from collections.abc import Callable
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
+from array_api_compat import is_dask_array
 from scipy import sparse
 from sklearn.base import ClassNamePrefixFeaturesOutMixin
 from sklearn.pipeline import make_pipeline
@@ -17,9 +17,10 @@ from skufldl._base import FloatTransformer
 from skufldl._core.arrays import Array, cast, namespace, on_host
 from skufldl._core.blocks import Rows
 from skufldl._core.memory import allocate
-from skufldl._core.pooling import Pooling, Tile
+from skufldl._core.pooling import Pooling, Tile, TilePooler
 from skufldl._core.threads import start_workers
 from skufldl._core.windows import Windows
+from skufldl._dask import lazy_on_dask
 from skufldl._validation import (
     check_integer,
     check_n_jobs,
@@ -38,7 +39,7 @@ from skufldl.preprocessing import ZCA, ContrastNormalizer
 
 # Chosen on validation images. After contrast normalisation they suit any pixel scale.
 _ZCA_EPSILON, _ALPHA_PER_NORM, _MAX_ALPHA = 0.3, 0.25, 1.5
-_DEFAULT_ATOMS = 300
+_DEFAULT_ATOMS, _POWER, _OVERLAP = 300, 0.5, 0.5
 # The default encoder gets no more than one atom for this many patches.
 _PATCHES_PER_ATOM = 10
 
@@ -66,6 +67,9 @@ class ConvolutionalFeatures(ClassNamePrefixFeaturesOutMixin, FloatTransformer):
         How many patches `fit` samples from all the images together.
     pool_grid : int or (int, int), default=4
         Rows and columns of cells to pool over.
+    pool_overlap : float or "auto", default="auto"
+        The share of a cell's side that also lies in the next cell, below 1. Overlap
+        softens the cells' borders; "auto" takes 0.5 for the default encoder only.
     pooling : {"mean", "max"}, default="mean"
         How a cell's codes are combined.
     power : float or "auto", default="auto"
@@ -86,6 +90,8 @@ class ConvolutionalFeatures(ClassNamePrefixFeaturesOutMixin, FloatTransformer):
     ----------
     encoder_ : transformer
         The fitted encoder.
+    pool_overlap_ : float
+        The overlap used.
     power_ : float
         The power used.
     n_channels_ : int
@@ -114,6 +120,7 @@ class ConvolutionalFeatures(ClassNamePrefixFeaturesOutMixin, FloatTransformer):
         stride: int | tuple[int, int] = 1,
         n_patches: int = 100_000,
         pool_grid: int | tuple[int, int] = 4,
+        pool_overlap: float | str = "auto",
         pooling: str = "mean",
         power: float | str = "auto",
         image_shape: tuple[int, ...] | None = None,
@@ -127,6 +134,7 @@ class ConvolutionalFeatures(ClassNamePrefixFeaturesOutMixin, FloatTransformer):
         self.stride = stride
         self.n_patches = n_patches
         self.pool_grid = pool_grid
+        self.pool_overlap = pool_overlap
         self.pooling = pooling
         self.power = power
         self.image_shape = image_shape
@@ -151,8 +159,11 @@ class ConvolutionalFeatures(ClassNamePrefixFeaturesOutMixin, FloatTransformer):
             The fitted transformer.
         """
         self._check_parameters()
-        pooling, rng = self._pooling(), np.random.default_rng(self.random_state)
+        rng = np.random.default_rng(self.random_state)
         with unchanged_on_failure(self):
+            self.power_ = self._settle(self.power, _POWER, neutral=1.0)
+            self.pool_overlap_ = self._settle(self.pool_overlap, _OVERLAP, neutral=0.0)
+            pooling = self._pooling()
             images = read_images(X, self, self.image_shape)
             self.n_channels_ = images.n_channels
             self._check_images(images, pooling)
@@ -160,6 +171,7 @@ class ConvolutionalFeatures(ClassNamePrefixFeaturesOutMixin, FloatTransformer):
             patches = everywhere.extract(
                 images.stacks, self.n_patches, rng, images.dtype
             )
+            patches = patches.compute() if is_dask_array(patches) else patches
             is_default = self.encoder is None
             encoder = (
                 self._default_encoder(*patches.shape) if is_default else self.encoder
@@ -169,10 +181,9 @@ class ConvolutionalFeatures(ClassNamePrefixFeaturesOutMixin, FloatTransformer):
             )
             self.encoder_ = encoder.fit(patches)
             self._example_code = self._encode(patches[:1, :])
-            auto_power = 0.5 if is_default else 1.0
-            self.power_ = auto_power if self.power == "auto" else float(self.power)
         return self
 
+    @lazy_on_dask
     def transform(self, X: Any) -> Array:
         """Encode every window, and pool.
 
@@ -201,11 +212,10 @@ class ConvolutionalFeatures(ClassNamePrefixFeaturesOutMixin, FloatTransformer):
             start_workers(self.n_jobs if on_host(first) else 1) as workers,
             tqdm(total=len(images), unit="image", disable=not self.verbose) as bar,
         ):
-            pool_tile = self._tile_pooler(pooling, images)
             pooling.fill(
                 features,
                 images.stacks,
-                pool_tile,
+                self._tile_pooler(pooling, images.dtype),
                 workers,
                 lambda n: bar.update(n - bar.n),
             )
@@ -225,6 +235,7 @@ class ConvolutionalFeatures(ClassNamePrefixFeaturesOutMixin, FloatTransformer):
         check_integer("n_patches", self.n_patches, None)
         check_option("pooling", self.pooling, "mean", "max")
         check_number("power", self.power, "auto", zero=False)
+        check_number("pool_overlap", self.pool_overlap, "auto", below=1)
         check_n_jobs(self.n_jobs)
         check_integer("verbose", self.verbose, True, False, minimum=0)
         if self.encoder is None:
@@ -238,12 +249,19 @@ class ConvolutionalFeatures(ClassNamePrefixFeaturesOutMixin, FloatTransformer):
                 stacklevel=3,
             )
 
+    def _settle(self, setting: float | str, recipe: float, neutral: float) -> float:
+        if setting != "auto":
+            return float(setting)
+        return recipe if self.encoder is None else neutral
+
     def _pooling(self) -> Pooling:
         shape, stride, grid = (
             check_pair(name, getattr(self, name), square=True)
             for name in ("patch_size", "stride", "pool_grid")
         )
-        return Pooling(Windows(shape, stride), grid, self.pooling == "max")
+        return Pooling(
+            Windows(shape, stride), grid, self.pooling == "max", self.pool_overlap_
+        )
 
     def _check_images(self, images: ImageSet, pooling: Pooling) -> None:
         images.check(pooling.windows.shape, self.n_channels_)
@@ -271,15 +289,15 @@ class ConvolutionalFeatures(ClassNamePrefixFeaturesOutMixin, FloatTransformer):
             return codes
         return codes.toarray() if sparse.issparse(codes) else np.asarray(codes)
 
-    def _tile_pooler(
-        self, pooling: Pooling, images: ImageSet
-    ) -> Callable[[Tile], Array]:
-        dtype = images.dtype
+    def _tile_pooler(self, pooling: Pooling, dtype: Any) -> TilePooler:
         if bank := fold(self.encoder_, dtype):
-            return partial(bank.pool, pooling)
-        return lambda tile: pooling.reduce(
-            cast(self._encode(pooling.windows.all_of(tile.pixels, dtype)), dtype), tile
-        )
+            return bank.pooler(pooling)
+
+        def pool(tile: Tile) -> Array:
+            codes = self._encode(pooling.windows.all_of(tile.pixels, dtype))
+            return pooling.reduce(cast(codes, dtype), tile)
+
+        return TilePooler(pool, self._example_code.shape[1])
 
 
 def _signed_power(values: Array, power: float) -> Array:

@@ -1,4 +1,5 @@
 import tracemalloc
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -20,6 +21,7 @@ from skufldl import (
     SparseCoder,
     ThresholdEncoder,
 )
+from skufldl._core.winograd import StripFilters
 from skufldl.image._folding import fold
 
 SHORT = {"max_iter": 5, "tol": 0}
@@ -60,26 +62,25 @@ def pooled_by_loops(model, image):
     codes = model.encoder_.transform(windows.reshape(-1, windows.shape[2]))
     codes = codes.toarray() if hasattr(codes, "toarray") else np.asarray(codes)
     codes = codes.reshape(*windows.shape[:2], -1)
-    (n_rows, n_columns), (rows, columns) = model.pool_grid, codes.shape[:2]
-    return np.ravel(
-        [
-            getattr(np, model.pooling)(
-                codes[
-                    rows * i // n_rows : rows * (i + 1) // n_rows,
-                    columns * j // n_columns : columns * (j + 1) // n_columns,
-                ],
-                axis=(0, 1),
-            )
-            for i, j in np.ndindex(n_rows, n_columns)
-        ]
+    rows, columns = (
+        cells_along(size, n_cells, Fraction(model.pool_overlap_))
+        for size, n_cells in zip(codes.shape, model.pool_grid, strict=False)
     )
+    combine = getattr(np, model.pooling)
+    return np.ravel([combine(codes[i, j], axis=(0, 1)) for i in rows for j in columns])
+
+
+def cells_along(size, n_cells, overlap):
+    side = size / (n_cells - (n_cells - 1) * overlap)
+    starts = [i * side * (1 - overlap) for i in range(n_cells)]
+    return [slice(int(start), int(start + side)) for start in starts]
 
 
 @pytest.mark.parametrize("pooling", ["mean", "max"])
-@pytest.mark.parametrize("channels", [(), (3,)])
+@pytest.mark.parametrize(("channels", "overlap"), [((), 0), ((3,), 0.5)])
 @pytest.mark.parametrize("encoder", FOLDABLE + GENERAL)
 def test_both_paths_equal_plain_loops_however_images_are_tiled(
-    monkeypatch, encoder, channels, pooling
+    monkeypatch, encoder, channels, overlap, pooling
 ):
     rng = np.random.default_rng(0)
     images = [rng.random((*shape, *channels)) for shape in [(9, 31), (20, 11), (6, 7)]]
@@ -89,6 +90,7 @@ def test_both_paths_equal_plain_loops_however_images_are_tiled(
         patch_size=(2, 3),
         stride=(1, 2),
         pool_grid=(2, 3),
+        pool_overlap=overlap,
         pooling=pooling,
         random_state=0,
     ).fit(images)
@@ -100,6 +102,49 @@ def test_both_paths_equal_plain_loops_however_images_are_tiled(
     monkeypatch.setattr("skufldl._core.pooling._TILE_ENTRIES", 0)
     monkeypatch.setattr("skufldl._core.pooling._MIN_TILE_WINDOWS", 11)
     assert_allclose(model.transform(images), expected, atol=1e-9)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_strips_equal_plain_loops(monkeypatch, seed):
+    rng, pooled = np.random.default_rng(seed), []
+    height, width, channels = 4 + seed % 3, rng.integers(4, 8), rng.integers(3, 5)
+    filters = rng.standard_normal(
+        (rng.choice([32, 45, 410]), height * width * channels)
+    )
+    threshold = ThresholdEncoder(
+        SparseCoder(dict_init=filters, max_iter=0), split_sign=seed < 9
+    )
+    model = ConvolutionalFeatures(
+        make_pipeline(ContrastNormalizer(), ZCA(), threshold),
+        patch_size=(height, width),
+        stride=(1, rng.integers(1, 3)),
+        pool_grid=(3, 2),
+        pool_overlap=rng.choice([0, 0.25, 0.75]),
+        pooling=rng.choice(["mean", "max"]),
+    )
+    images = [1000 + rng.random((*rng.integers(10, 30, 2), channels)) for _ in range(3)]
+    images = [image.astype(np.float32).astype(float) for image in images]
+    model.fit(images)
+    pool = StripFilters.pool
+    monkeypatch.setattr(StripFilters, "pool", lambda *args: pooled.append(pool(*args)))
+    expected = [pooled_by_loops(model, image) for image in images]
+    assert_allclose(model.transform(images), expected, atol=1e-9)
+    single = [image.astype(np.float32) for image in images]
+    assert_allclose(model.transform(single), expected, atol=1e-3)
+    assert len(pooled) == 6
+
+
+def test_faint_windows_beside_bright_ones_keep_their_digits():
+    images = np.random.default_rng(0).random((2, 12, 20, 3), dtype=np.float32)
+    images[:, :6] *= 1e-6
+    encoder = make_pipeline(
+        ContrastNormalizer(epsilon=1e-16), ThresholdEncoder(PCA(40))
+    )
+    model = ConvolutionalFeatures(
+        encoder, patch_size=(5, 5), stride=(1, 1), pool_grid=(4, 1)
+    ).fit(images)
+    expected = [pooled_by_loops(model, image.astype(float)) for image in images]
+    assert_allclose(model.transform(images), expected, atol=1e-4)
 
 
 @pytest.fixture(scope="module")

@@ -1,0 +1,48 @@
+"""Start atoms from rows, and start unused ones again."""
+
+import numpy as np
+
+from skufldl._core.arrays import (
+    Array,
+    beside,
+    like,
+    namespace,
+    row_dots,
+    take_rows,
+    to_numpy,
+    unit_rows,
+)
+
+# Enough rows to find some that are badly fitted.
+REDRAW_ROWS = 256
+
+
+def pick_rows(sample: Array, count: int, rng: np.random.Generator) -> Array:
+    """Return `count` rows in random order, repeating them only if there are too few."""
+    chosen = np.resize(rng.permutation(sample.shape[0]), count)
+    return take_rows(sample, beside(sample, chosen))
+
+
+def noisy_atoms(rows: Array, noise: float, rng: np.random.Generator) -> Array:
+    """Return a unit atom near each row. The noise tells equal or zero rows apart."""
+    directions = unit_rows(like(rows, rng.standard_normal(rows.shape)))
+    return unit_rows(unit_rows(rows) + noise * directions)
+
+
+class Redraw:
+    """Gives wasted atoms, marked in `wasted`, one each of the largest residuals."""
+
+    def __init__(self, wasted: np.ndarray, residuals: Array) -> None:
+        errors, numbers = to_numpy(row_dots(residuals, residuals)), wasted.nonzero()[0]
+        count = min(len(numbers), np.count_nonzero(errors))
+        source = np.full(len(wasted), -1)
+        source[numbers[:count]] = np.argsort(-errors, kind="stable")[:count]
+        self.redrawn = source >= 0
+        self.directions = take_rows(
+            unit_rows(residuals), beside(residuals, np.maximum(source, 0))
+        )
+
+    def replace(self, array: Array, values: Array) -> Array:
+        """Return the array with `values` in the rows of the redrawn atoms."""
+        redrawn = beside(array, self.redrawn[:, None])
+        return namespace(array).where(redrawn, values, array)

@@ -1,0 +1,168 @@
+"""Rows that stay on Dask workers: a function goes out, and its sums come back.
+
+Tasks are pure and their chunks have a lineage, so Dask reruns what a dead worker loses.
+"""
+
+import copy
+import operator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+import dask
+import numpy as np
+
+from skufldl._core.arrays import Array
+from skufldl._core.blocks import MAX_CACHED_ENTRIES, Rows, Sums, add_up
+from skufldl._core.threads import Workers, start_workers
+
+# Above this many chunks, workers add up the sums, so that the client gets few of them.
+_FAN_IN = 16
+# Each chunk in a mini-batch costs a task, but too few could all be of one class.
+_CHUNKS_PER_BATCH = 8
+
+
+class _Part(NamedTuple):
+    chunk: Any  # A delayed array.
+    numbers: range | np.ndarray  # Which of its rows count.
+
+
+def _on_part(
+    task: Callable[[Rows], Sums],
+    prepare: Callable[[Array], Array],
+    chunk: Array,
+    numbers: range | np.ndarray,
+) -> Sums:
+    if isinstance(numbers, range):
+        chunk = chunk[numbers.start : numbers.stop : numbers.step]
+    else:
+        chunk = chunk[numbers]
+    with start_workers(1) as workers:  # Dask has a thread for each core already.
+        return task(Rows(chunk, workers, prepare))
+
+
+def _opaque(value: Any) -> Any:
+    """Put a value in the graph once, without Dask's search inside it."""
+    return dask.delayed(value, traverse=False, pure=False)
+
+
+def compute(*tasks: Any) -> tuple[Any, ...]:
+    """Run delayed tasks on the scheduler in use."""
+    # Parameters travel in the graph. Scattered, they would die with their worker.
+    with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}):
+        return dask.compute(*tasks, optimize_graph=False, traverse=False)
+
+
+@dataclass(frozen=True)
+class ClusterRows(Rows):
+    """The rows of a Dask array. `data` is only its first row, as an example."""
+
+    parts: tuple[_Part, ...] = ()
+
+    @classmethod
+    def of(cls, X: Array, workers: Workers) -> "ClusterRows":
+        """Have the workers keep an array, whose chunks must hold whole rows."""
+        # Under new names, so that an earlier call that lets go of them has no say.
+        named = map(_opaque(lambda chunk: chunk), X.to_delayed().ravel())
+        chunks = dask.persist(*named, optimize_graph=False)
+        sizes = compute(*(chunk.shape[0] for chunk in chunks))
+        parts = tuple(map(_Part, chunks, map(range, sizes)))
+        if not any(sizes):
+            raise ValueError("X has no rows; at least 1 is required.")
+        rows = cls(None, workers, parts=parts)
+        (first,) = rows.take(np.arange(1)).reduce(lambda part: (part.data,))
+        return replace(rows, data=first)
+
+    @cached_property
+    def _starts(self) -> np.ndarray:
+        return np.cumsum([0, *(len(part.numbers) for part in self.parts)])
+
+    def __len__(self) -> int:
+        return int(self._starts[-1])
+
+    def _slices(self, width: int, max_rows: int | None) -> list[slice]:
+        raise TypeError("The rows of a Dask array are not here to be sliced.")
+
+    def _tasks(self, task: Callable[[Rows], Any]) -> list[Any]:
+        shared, run = (
+            _opaque(partial(_on_part, task, self.prepare)),
+            _opaque(operator.call),
+        )
+        return [run(shared, *part) for part in self.parts if len(part.numbers)]
+
+    def reduce(self, task: Callable[[Rows], Sums]) -> Sums:
+        sums = self._tasks(task)
+        while len(sums) > _FAN_IN:
+            groups = (sums[i : i + _FAN_IN] for i in range(0, len(sums), _FAN_IN))
+            sums = [_opaque(_add_copies)(*group) for group in groups]
+        return _add_copies(*compute(*sums))
+
+    def map(
+        self,
+        function: Callable[[Array], Any],
+        width: int = 0,
+        max_rows: int | None = None,
+    ) -> Iterator[Any]:
+        return iter(
+            self.reduce(lambda rows: (list(rows.map(function, width, max_rows)),))[0]
+        )
+
+    def sum(
+        self,
+        function: Callable[[Array], Sums],
+        width: int = 0,
+        max_rows: int | None = None,
+    ) -> Sums:
+        return self.reduce(lambda rows: rows.sum(function, width, max_rows))
+
+    def cached(self) -> Rows:
+        if len(self) * self.data.shape[1] > MAX_CACHED_ENTRIES:
+            return self
+        chunks = dask.persist(*self._tasks(lambda rows: rows.cached().gather()))
+        numbers = (range(size) for size in np.diff(self._starts) if size)
+        parts = tuple(map(_Part, chunks, numbers))
+        return ClusterRows(self.first(), self.workers, parts=parts)
+
+    def take(self, numbers: np.ndarray) -> Rows:
+        numbers = np.sort(numbers)
+        pieces = np.split(numbers, np.searchsorted(numbers, self._starts[1:-1]))
+        parts = []
+        for (chunk, own), start, piece in zip(
+            self.parts, self._starts, pieces, strict=False
+        ):
+            if isinstance(own, range):
+                parts.append(_Part(chunk, own.start + own.step * (piece - start)))
+            else:
+                parts.append(_Part(chunk, own[piece - start]))
+        return replace(self, parts=tuple(parts))
+
+    def thinned(self, stride: int) -> Rows:
+        parts = (
+            _Part(chunk, numbers[-int(start) % stride :: stride])
+            for (chunk, numbers), start in zip(self.parts, self._starts, strict=False)
+        )
+        return replace(self, parts=tuple(parts))
+
+    def gather(self) -> Array:
+        return np.concatenate(self.reduce(lambda rows: ([rows.gather()],))[0])
+
+    def _draw_pass(self, batch_size: int, rng: np.random.Generator) -> np.ndarray:
+        filled = np.flatnonzero(sizes := np.diff(self._starts))
+        if len(filled) <= _CHUNKS_PER_BATCH:
+            return super()._draw_pass(batch_size, rng)
+        # Large chunks are drawn more often, so that every row has about one chance.
+        n_chunks = max(_CHUNKS_PER_BATCH, batch_size * len(filled) // len(self))
+        shares = rng.multinomial(n_chunks, sizes / len(self)) / n_chunks
+        counts = np.minimum(sizes, (batch_size * shares).astype(int))
+        return np.concatenate(
+            [
+                self._starts[i] + rng.choice(sizes[i], counts[i], replace=False)
+                for i in np.flatnonzero(counts)
+            ]
+        )
+
+
+def _add_copies(*results: Sums) -> Sums:
+    """Add up without touching the terms, which a worker may hand out again."""
+    return add_up(iter([copy.deepcopy(results[0]), *results[1:]]))
