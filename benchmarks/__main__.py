@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks import convolution, learners
+from benchmarks import convolution, embeddings, learners
 from benchmarks.harness import report, white_patches
 from skufldl import PatchScaler
 
@@ -58,6 +58,14 @@ JOBS = {
     "dictionary": (learners.dictionary, lambda _: DICTIONARIES),
     "topographic": (learners.topographic, lambda _: [(8, 11), (16, 16)]),
     "convolution": (partial(convolution.transform, repeats=3), convolution_problems),
+    "topk": (
+        embeddings.race,
+        lambda data: [
+            (name, *embeddings.load(data, name), *size)
+            for name in embeddings.NAMES
+            for size in embeddings.SIZES
+        ],
+    ),
 }
 
 

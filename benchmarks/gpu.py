@@ -18,6 +18,7 @@ import torch
 from benchmarks import convolution, scoring
 from benchmarks.harness import Result, report, time_to_reach, timed, white_patches
 from benchmarks.peers import pytorch, ufldl
+from benchmarks.peers import topk as topk_peer
 from skufldl import (
     ZCA,
     PatchExtractor,
@@ -117,9 +118,9 @@ def topk(k, count):
         on_gpu(white_patches(20, 200_000)),
         on_gpu(white_patches(20, 10_000, 1)),
     )
-    pytorch.fit_topk(X[:4096], k, count, 1, 0.01)
+    topk_peer.fit(X[:4096], k, count, 1, 0.01)
     peers = [
-        timed(pytorch.fit_topk, X, k, count, 8, rate, wait=TIMING["wait"])
+        timed(topk_peer.fit, X, k, count, 8, rate, wait=TIMING["wait"])
         for rate in (0.003, 0.01)
     ]
     goal, peer_seconds = max(

@@ -22,8 +22,9 @@ from skufldl._core.arrays import (
 from skufldl._core.blocks import Rows, open_rows
 from skufldl._core.groups import grid_distances
 from skufldl._core.moments import measure_moments
-from skufldl._models import atoms_of, grid_of, last_step
-from skufldl._validation import check_integer, check_rows
+from skufldl._estimator.models import atoms_of, grid_of, last_step
+from skufldl._estimator.parameters import check_integer
+from skufldl._estimator.validation import check_rows
 from skufldl.coding._base import Coder
 
 __all__ = [

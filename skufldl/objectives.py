@@ -14,15 +14,13 @@ from skufldl._core.blocks import open_rows
 from skufldl._core.dictionary_updates import Statistics
 from skufldl._core.groups import Groups
 from skufldl._core.penalty import Penalty, code_cost
-from skufldl._validation import (
-    check_chunks,
-    check_floats,
+from skufldl._estimator.parameters import (
     check_number,
     check_option,
     check_pair,
     check_pool_size,
-    check_width,
 )
+from skufldl._estimator.validation import check_chunks, check_floats, check_width
 
 __all__ = ["autoencoder_objective", "code_objective", "dictionary_objective"]
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from skufldl._models import atoms_of, fitted_attribute, grid_of, has_grid
+from skufldl._estimator.models import atoms_of, fitted_attribute, grid_of, has_grid
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

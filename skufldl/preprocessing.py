@@ -10,7 +10,6 @@ from sklearn.base import OneToOneFeatureMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from skufldl._base import RowTransformer
 from skufldl._core.arrays import (
     Array,
     as_float64,
@@ -29,12 +28,13 @@ from skufldl._core.moments import (
     remove_row_means,
 )
 from skufldl._core.streams import SOUND_START
-from skufldl._dask import lazy_on_dask
-from skufldl._validation import (
+from skufldl._estimator.base import RowTransformer
+from skufldl._estimator.lazy import lazy_on_dask
+from skufldl._estimator.parameters import check_number
+from skufldl._estimator.validation import (
     check_floats,
     check_no_jump,
     check_no_outliers,
-    check_number,
     check_rows,
     check_same_library,
     check_width,

@@ -42,6 +42,14 @@ def test_code_of_a_row_ignores_its_batch(make, X):
     assert_allclose(alone, model.transform(X), atol=1e-10)
 
 
+def test_edited_model_encodes_as_it_now_is(make, X):
+    model = make(6).fit(X)
+    model.transform(X)
+    model.components_[:] = model.components_[::-1].copy()
+    assert_array_equal(model.transform(X), copy.deepcopy(model).transform(X))
+    assert not np.allclose(model.transform(X), make(6).fit_transform(X))
+
+
 def test_memory_layout_does_not_matter(make, X):
     frozen, wide = X.copy(), np.repeat(X, 2, axis=1)
     frozen.flags.writeable = False

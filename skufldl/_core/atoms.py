@@ -30,16 +30,16 @@ def noisy_atoms(rows: Array, noise: float, rng: np.random.Generator) -> Array:
 
 
 class Redraw:
-    """Gives wasted atoms, marked in `wasted`, one each of the largest residuals."""
+    """Points each atom marked in `wasted` at the target of a badly fitted row."""
 
-    def __init__(self, wasted: np.ndarray, residuals: Array) -> None:
+    def __init__(self, wasted: np.ndarray, residuals: Array, targets: Array) -> None:
         errors, numbers = to_numpy(row_dots(residuals, residuals)), wasted.nonzero()[0]
         count = min(len(numbers), np.count_nonzero(errors))
         source = np.full(len(wasted), -1)
         source[numbers[:count]] = np.argsort(-errors, kind="stable")[:count]
         self.redrawn = source >= 0
         self.directions = take_rows(
-            unit_rows(residuals), beside(residuals, np.maximum(source, 0))
+            unit_rows(targets), beside(residuals, np.maximum(source, 0))
         )
 
     def replace(self, array: Array, values: Array) -> Array:

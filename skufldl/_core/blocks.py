@@ -152,8 +152,9 @@ class Rows:
             pass
 
     def prepared(self, prepare: Callable[[Array], Array]) -> "Rows":
-        """Return the same rows, read through `prepare`."""
-        return replace(self, prepare=prepare)
+        """Return the same rows, read through `prepare` as well."""
+        earlier = self.prepare
+        return replace(self, prepare=lambda block: prepare(earlier(block)))
 
     def cached(self) -> "Rows":
         """Prepare every row once, unless they are too many, sparse or on disk."""
@@ -220,8 +221,14 @@ class Rows:
 
 
 @contextmanager
-def open_rows(X: Array, n_jobs: int | None) -> Iterator[Rows]:
-    """Provide the rows of `X`, with threads to run passes over them."""
+def open_rows(X: Array, n_jobs: int | None, *, learns: bool = False) -> Iterator[Rows]:
+    """Provide the rows of `X`, with threads to run passes over them.
+
+    One row gets none, which saves time, unless the caller `learns` from others too.
+    """
+    if on_host(X) and X.shape[0] == 1 and not learns:
+        yield Rows(X, Workers())
+        return
     with start_workers(n_jobs if on_host(X) else 1) as workers:
         if is_dask_array(X):
             from skufldl._core.cluster import ClusterRows  # Needs Dask, an extra.

@@ -1,31 +1,50 @@
-"""The compiler settings that all kernels share."""
+"""The compiler settings that all kernels share.
 
+Numba takes a quarter of a second to import, so that waits for the first kernel.
+"""
+
+import threading
 from collections.abc import Callable
 from contextlib import suppress
+from functools import wraps
 from typing import Any, TypeVar, cast
-
-import numba
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Fast maths lets sums vectorise. It assumes finite input, which callers check.
 _OPTIONS: dict[str, Any] = {"fastmath": True, "error_model": "numpy"}
-# Parts are never called from Python, and their wrappers would be slow to compile.
-_INLINED: dict[str, Any] = {
-    "forceinline": True,
-    "no_cpython_wrapper": True,
-    "no_cfunc_wrapper": True,
-}
+
+_LOCK = threading.Lock()
+_KERNELS: dict[Callable[..., Any], Any] = {}
+_NEW_STEPS: list[Callable[..., Any]] = []
+
+
+def _compiled(function: Callable[..., Any]) -> Any:
+    import numba.extending
+
+    # Inlining saves counting references to arrays.
+    inline = numba.extending.register_jitable(**_OPTIONS, forceinline=True)
+    with _LOCK:  # Threads that arrive together would each compile their own.
+        while _NEW_STEPS:
+            inline(_NEW_STEPS.pop())
+        if function not in _KERNELS:
+            _KERNELS[function] = numba.njit(nogil=True, **_OPTIONS)(function)
+            with suppress(RuntimeError):  # Raised where no folder is writable.
+                _KERNELS[function].enable_caching()
+    return _KERNELS[function]
 
 
 def kernel(function: Function) -> Function:
     """Compile on first use and cache on disk; the result releases the GIL."""
-    compiled: Any = numba.njit(nogil=True, **_OPTIONS)(function)
-    with suppress(RuntimeError):  # Raised where no folder is writable.
-        compiled.enable_caching()
-    return cast(Function, compiled)
+
+    @wraps(function)
+    def call(*arguments: Any) -> Any:
+        return (_KERNELS.get(function) or _compiled(function))(*arguments)
+
+    return cast(Function, call)
 
 
 def step(function: Function) -> Function:
-    """Compile a part of a kernel. Inlining saves counting references to arrays."""
-    return cast(Function, numba.njit(**_OPTIONS, **_INLINED)(function))
+    """Let kernels call this function."""
+    _NEW_STEPS.append(function)
+    return function

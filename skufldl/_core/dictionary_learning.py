@@ -188,7 +188,8 @@ class DictionaryLearner:
     def _redraw(self, wasted: np.ndarray, X: Array, before: Array) -> None:
         """Point these atoms at the largest errors that `before` makes on `X`."""
         codes = _encoder(before, self.penalty, self.scipy_solver)(X)
-        redraw = Redraw(wasted, zero_missing(X - codes @ before))
+        residuals = zero_missing(X - codes @ before)
+        redraw = Redraw(wasted, residuals, residuals)
         forget_atoms(self.memory, like(before, ~redraw.redrawn))
         size = math.sqrt(float(namespace(X).max(row_dots(before, before))))
         self.dictionary = redraw.replace(self.dictionary, size * redraw.directions)

@@ -26,7 +26,7 @@ def grid_distances(shape: tuple[int, int], wrap: bool) -> np.ndarray:
     return distances
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Groups:
     """Groups in which atom j is in group g exactly when atom g is in group j.
 

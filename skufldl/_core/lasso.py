@@ -24,8 +24,6 @@ class LassoSolver:
     Where `missing` is given, it marks entries of `X` that are zero and do not count.
     """
 
-    missed_gaps: tuple[float, ...] = ()  # Its codes are exact.
-
     def __init__(self, dictionary: np.ndarray, penalty: Penalty) -> None:
         self._dictionary, self._penalty = dictionary, penalty
         self._inverse_norms = _inverse(
@@ -49,8 +47,12 @@ class LassoSolver:
         X: np.ndarray,
         missing: np.ndarray | None = None,
         error: float | None = None,
+        on_miss: object = None,
     ) -> np.ndarray:
-        """Return the exact codes. Pursuit stops at a squared `error`, if given."""
+        """Return the exact codes, so that `on_miss` is never called.
+
+        Pursuit stops at a squared `error`, if given.
+        """
         (k, d), count = self._dictionary.shape, self._penalty.n_nonzero
         if missing is None:
             codes = (X @ self._dictionary.T).astype(np.float64, copy=False)

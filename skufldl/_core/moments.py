@@ -9,7 +9,9 @@ from skufldl._core.arrays import (
     as_float64,
     at_least,
     cast,
+    like,
     namespace,
+    on_host,
     row_dots,
     squared_norm,
     zero_missing,
@@ -19,6 +21,8 @@ from skufldl._core.blocks import Rows
 _BULK_ROWS, _BULK_SHARE = 512, 0.97
 # Very wide rows, such as sparse text, are sampled more sparingly.
 _MIN_BULK_ROWS, _BULK_ENTRIES = 64, 2**23
+# At these scales, and with a mean within this many deviations, float32 is enough.
+_PLAIN_SCALES, _PLAIN_OFFSET = (1e-15, 1e15), 10
 
 
 class Moments(NamedTuple):
@@ -104,7 +108,12 @@ def normalize_contrast(block: Array, epsilon: float) -> Array:
 
 
 def standardize(block: Array, mean: Array, scale: float, dtype: Any) -> Array:
-    """Centre and scale in double precision, so that rounding comes last."""
-    centred = as_float64(block) - as_float64(mean)
-    centred /= scale
+    """Centre and scale; in double precision, if single would round by much."""
+    xp = namespace(block)
+    is_plain = _PLAIN_SCALES[0] < scale < _PLAIN_SCALES[1]
+    if on_host(block) and is_plain and xp.max(xp.abs(mean)) < _PLAIN_OFFSET * scale:
+        centred = block - like(block, mean)
+    else:
+        centred = as_float64(block) - as_float64(mean)
+    centred *= 1 / scale
     return cast(centred, dtype)

@@ -7,6 +7,7 @@ little. Its multipliers are a dual solution, which certifies the codes.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from array_api_compat import device
@@ -84,7 +85,6 @@ class SplittingSolver:
     def __init__(self, dictionary: Array, penalty: Penalty, tol: float = 0.0) -> None:
         xp, (k, d) = namespace(dictionary), dictionary.shape
         self._tol = tol
-        self.missed_gaps: list[float] = []  # The worst of each block that missed `tol`.
         norm = math.sqrt(float(xp.sum(dictionary * dictionary)) / k) or 1.0
         # With alpha and the atoms at 1, single precision copes with data of any scale.
         self._row_unit, self._code_unit = penalty.alpha / norm, penalty.alpha / norm**2
@@ -109,10 +109,13 @@ class SplittingSolver:
         n_steps *= 1 if missing is None else _ROUGH_STEPS_FOR_HOLES
         return self._run(batch, n_steps, certify=False)[0]
 
-    def solve(self, X: Array, missing: Array = None) -> Array:
+    def solve(
+        self, X: Array, missing: Array = None, *, on_miss: Callable[[float], None]
+    ) -> Array:
         """Return codes whose relative duality gap is at most `tol`, row by row.
 
         A row keeps the first codes that pass, so other rows have no say in them.
+        If some never pass, `on_miss` is told the worst gap.
         """
         xp, batch = namespace(X), self._start(X, missing)
         waiting = xp.arange(X.shape[0], device=device(X))
@@ -124,7 +127,7 @@ class SplittingSolver:
                 batch.retune(before)
             passed = gaps <= self._tol
             if check == _MAX_CHECKS and not xp.all(passed):
-                self.missed_gaps.append(float(xp.max(gaps)))
+                on_miss(float(xp.max(gaps)))
                 passed = xp.ones_like(passed)
             done, rest = xp.nonzero(passed)[0], xp.nonzero(~passed)[0]
             if done.shape[0]:

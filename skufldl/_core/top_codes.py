@@ -8,51 +8,65 @@ import numpy as np
 from scipy import sparse
 
 from skufldl._core.arrays import Array, at_least, kth_largest, namespace, on_host
-from skufldl._core.compiled import kernel
+from skufldl._core.compiled import kernel, step
 from skufldl._core.threads import Workers
 
 _ONE_THREAD, _ROWS_PER_TASK = Workers(), 512
+_MAX_HALVINGS = 40
+
+
+@step
+def _find_bar(peaks: np.ndarray, count: int) -> float:
+    """Return a value that `count` peaks exceed, and not many more; or else 0."""
+    low = high = peaks.dtype.type(0)
+    for peak in peaks:
+        high += peak
+    for _ in range(_MAX_HALVINGS):
+        middle, n_above = peaks.dtype.type((low + high) / 2), np.int32(0)
+        for j in range(len(peaks)):
+            n_above = np.int32(n_above + (peaks[j] > middle))
+        low, high = (middle, high) if n_above >= count else (low, middle)
+        if count <= n_above <= count + count // 8 + 1:
+            break
+    return low
 
 
 @kernel
 def _select(
     activations: np.ndarray, bias: np.ndarray, atoms: np.ndarray, values: np.ndarray
 ) -> None:
-    """Fill each row of `atoms` and `values` with its largest positive activations."""
+    """Fill each row of `atoms` and `values` with its largest positive activations.
+
+    A row is dealt out to lanes. Only lanes with high peaks need a closer look.
+    """
     (n, k), count = activations.shape, atoms.shape[1]
-    n_lanes = min(k, 2 * count + 32)
-    peaks, above = np.empty(n_lanes, activations.dtype), np.empty(k, np.int32)
+    n_lanes = min(k, 32 * (count // 4 + 2))
+    peaks, lanes = np.empty(n_lanes, activations.dtype), np.empty(n_lanes, np.uint32)
+    above, sizes = np.empty(k, np.int32), np.empty(k, activations.dtype)
     for row in range(n):
-        z = activations[row]
-        for j in range(k):
-            z[j] += bias[j]
-        # `count` lanes reach the `count`-th highest peak, so nothing lower is needed.
-        peaks[:] = 0
+        peaks.fill(0)
         for start in range(0, k, n_lanes):
-            run = z[start : start + n_lanes]
-            for j in range(len(run)):
-                peaks[j] = max(peaks[j], run[j])
-        bar = z.dtype.type(0)
-        for peak in peaks:
-            n_reaching = 0
-            for j in range(n_lanes):
-                n_reaching += peaks[j] >= peak
-            if n_reaching >= count:
-                bar = max(bar, peak)
-        n_above = 0
-        for j in range(k):
-            if z[j] >= bar and z[j] > 0:
-                above[n_above] = j
-                n_above += 1
+            for j in range(min(n_lanes, k - start)):
+                i = np.uint64(start + j)
+                peaks[j] = max(peaks[j], activations[row, i] + bias[i])
+        bar = _find_bar(peaks, count)
+        # Writing always, and moving on only sometimes, avoids unforeseeable branches.
+        n_high = n_above = 0
+        for j in range(n_lanes):
+            lanes[n_high] = j
+            n_high += peaks[j] > bar
+        for lane in range(n_high):
+            for j in range(lanes[lane], k, n_lanes):
+                above[n_above], sizes[n_above] = j, activations[row, j] + bias[j]
+                n_above += sizes[n_above] > bar
         while n_above > count:
             least = 0
             for i in range(1, n_above):
-                if z[above[i]] <= z[above[least]]:
-                    least = i
+                least = i if sizes[i] <= sizes[least] else least
             n_above -= 1
-            above[least] = above[n_above]
+            above[least], sizes[least] = above[n_above], sizes[n_above]
         for i in range(n_above):
-            atoms[row, i], values[row, i] = above[i], z[above[i]]
+            atoms[row, i], values[row, i] = above[i], sizes[i]
 
 
 @kernel
@@ -63,13 +77,23 @@ def _combine(
     table: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """Put a CSR matrix times `table` in `out`, with wider vectors than SciPy's."""
+    """Add a CSR matrix times `table` to `out`, with wider vectors than SciPy's."""
     for row in range(len(out)):
-        out[row].fill(0)
-        for i in range(starts[row], starts[row + 1]):
-            source, weight = chosen[i], weights[i]
+        first, stop = starts[row], starts[row + 1]
+        for i in range(first, stop - 3, 4):  # Four at a time saves loads and stores.
+            a, b, c, d = chosen[i], chosen[i + 1], chosen[i + 2], chosen[i + 3]
+            s, t, u, v = weights[i], weights[i + 1], weights[i + 2], weights[i + 3]
             for j in range(out.shape[1]):
-                out[row, j] += weight * table[source, j]
+                out[row, j] += (
+                    s * table[a, j]
+                    + t * table[b, j]
+                    + u * table[c, j]
+                    + v * table[d, j]
+                )
+        for i in range(stop - (stop - first) % 4, stop):
+            a, s = chosen[i], weights[i]
+            for j in range(out.shape[1]):
+                out[row, j] += s * table[a, j]
 
 
 @kernel
@@ -91,7 +115,7 @@ def _sampled_dots(
 def top_codes(activations: Array, bias: Array, count: int) -> Array:
     """Keep the `count` largest positive entries of each row of ``activations + bias``.
 
-    `activations` is overwritten. On the host the result is a CSR array.
+    `activations` may be overwritten. On the host the result is a CSR array.
     """
     if not on_host(activations):
         activations += bias
@@ -113,7 +137,7 @@ def times(codes: Array, table: Array, workers: Workers = _ONE_THREAD) -> Array:
     """Return ``codes @ table``."""
     if not sparse.issparse(codes):
         return codes @ table
-    out = np.empty((codes.shape[0], table.shape[1]), table.dtype)
+    out = np.zeros((codes.shape[0], table.shape[1]), table.dtype)
 
     def fill(start: int) -> None:
         stop = start + _ROWS_PER_TASK

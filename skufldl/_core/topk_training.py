@@ -1,11 +1,13 @@
 """Train a top-k autoencoder on standardised float32 rows.
 
-The encoder is trained as ``(gain * decoder + offset) (I + mixing)'``. What the
-decoder learns then serves the encoder at once, and `mixing`, which all the latents
+Training works along the rows' principal axes, where damping the axes of large variance
+is cheap. There the encoder is ``(gain * decoder + offset) * exp(emphasis)``. What the
+decoder learns then serves the encoder at once, and `emphasis`, which all the latents
 share, learns from every row. `offset` leaves the encoder as free as an untied one.
 """
 
 import math
+from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
@@ -26,7 +28,7 @@ from skufldl._core.arrays import (
 from skufldl._core.atoms import REDRAW_ROWS, Redraw, noisy_atoms, pick_rows
 from skufldl._core.backprop import Weights
 from skufldl._core.blocks import Rows, Sums
-from skufldl._core.preconditioning import SAMPLE_ROWS, PrincipalAxes
+from skufldl._core.preconditioning import SAMPLE_ROWS
 from skufldl._core.progress import Objective, Report, step_until_settled
 from skufldl._core.streams import Lesson
 from skufldl._core.top_codes import (
@@ -39,25 +41,31 @@ from skufldl._core.top_codes import (
 
 # The length of a typical first step for a row of each parameter, in its own units.
 _RATES = {
-    "decoder": 0.4,
-    "offset": 0.03,
+    "decoder": 0.2,
+    "offset": 0.06,
     "gain": 0.01,
-    "bias": 0.01,
-    "mixing": 0.02,
+    "bias": 0.015,
+    "emphasis": 0.02,
     "centre": 0.02,
 }
-# Rates are halved after this many updates, and then fall as 1/t.
-_RATE_HALVING = 300
+# Rates start to fall after about this many updates, and then as this power of them.
+_RATE_DELAY, _RATE_DECAY = 100, 0.7
+# Atoms that fire together overshoot together, which momentum evens out.
+_MOMENTUM = 0.5
 # Each row's step is divided by the size of its gradients over about this many updates.
-_GRADIENT_MEMORY = 50
+_GRADIENT_MEMORY = 20
 # The average weighs update t as t to this power.
-_AVERAGING = 4
+_AVERAGING = 6
 # A latent is revived after silence for this many times the mean wait between firings.
-_PATIENCE = 50
+_PATIENCE, _STEPS_PER_REVIVAL = 100, 8
 _INITIAL_NOISE = 1.0
-# Latents are updated in slices of this many entries, which stay in cache.
-_SLICE_ENTRIES = 2**16
-_BLOCK_ROWS = 256
+# Latents are updated in slices this large: in cache, yet with little Python between.
+_SLICE_ENTRIES = 2**18
+_BLOCK_ROWS = 512
+# Fewer rows than this have no mean residual worth taking out.
+_MIN_ROWS_TO_CENTRE = 32
+# Enough rows to find the axes. Wider data than this keeps its own columns as axes.
+_AXES_ROWS, _MAX_TURNED = 8192, 4096
 _HELD_OUT_SHARE, _MAX_HELD_OUT, _MIN_HELD_OUT = 0.1, 4096, 50
 
 
@@ -79,25 +87,43 @@ def measure(rows: Rows, weights: Weights, count: int) -> tuple[float, Array]:
     return float(error) / (2 * len(rows)), firings
 
 
+def _find_axes(rows: Rows) -> dict[str, Array]:
+    """Return the axes in columns, unless there are too many, and each one's damping."""
+    xp = namespace(rows.data)
+    if rows.data.shape[1] > _MAX_TURNED:
+        (squares,), found = rows.sum(lambda X: (xp.sum(X * X, axis=0),)), {}
+    else:
+        squares, axes = xp.linalg.eigh(rows.sum(lambda X: (X.T @ X,))[0])
+        found = {"axes": axes}
+    return found | {"damping": (squares / len(rows) + 0.5) ** -0.5}
+
+
+def _turn(axes: Array, X: Array) -> Array:
+    return X if axes is None else X @ axes
+
+
 def initial_state(
     rows: Rows, k: int, count: int, rng: np.random.Generator
 ) -> dict[str, Array]:
     """Start each atom near a row, and the encoder as the decoder's transpose."""
+    frame = _find_axes(rows.sample(_AXES_ROWS, rng))
     sample = rows.sample(max(k, SAMPLE_ROWS), rng).gather()
-    xp, (n, d) = namespace(sample), sample.shape
-    axes = PrincipalAxes(sample[:: math.ceil(n / SAMPLE_ROWS), :], rng)
-    chosen = axes.flatten_spectrum(pick_rows(sample, k, rng))
-    decoder = noisy_atoms(chosen, _INITIAL_NOISE, rng)
+    xp, d, axes = namespace(sample), sample.shape[1], frame.get("axes")
+    sample = _turn(axes, sample)
+    chosen = pick_rows(sample, k, rng) * frame["damping"]
+    # The noise is added in the data's own frame, where the axes' signs have no say.
+    chosen = chosen if axes is None else chosen @ axes.T
+    decoder = _turn(axes, noisy_atoms(chosen, _INITIAL_NOISE, rng))
+    sample = sample[:: math.ceil(sample.shape[0] / SAMPLE_ROWS), :]
     # The one gain that best undoes the overlap of the atoms that fire together.
-    rebuilt = times(
-        top_codes(axes.sample @ decoder.T, zeros(sample, k), count), decoder
-    )
-    gain = float(xp.sum(rebuilt * axes.sample)) / (float(squared_norm(rebuilt)) or 1.0)
+    rebuilt = times(top_codes(sample @ decoder.T, zeros(sample, k), count), decoder)
+    gain = float(xp.sum(rebuilt * sample)) / (float(squared_norm(rebuilt)) or 1.0)
     shapes = {
         "offset": (k, d),
         "gain": (k, 1),
         "bias": (k, 1),
-        "mixing": (d, d),
+        "emphasis": (1, d),
+        "velocity": (k, d),
         "centre": (1, d),
     }
     state = {name: zeros(sample, *shape) for name, shape in shapes.items()} | {
@@ -108,48 +134,55 @@ def initial_state(
         state[f"mean {name}"] = xp.asarray(state[name], copy=True)
         state[f"power {name}"] = zeros(sample, state[name].shape[0], 1)
     counters = {"idle": np.zeros(k, np.int64), "steps": np.zeros((), np.int64)}
-    return state | counters | {"frequency": np.zeros(k)}
+    return state | frame | counters | {"frequency": np.zeros(k)}
 
 
 class _Network(NamedTuple):
     """All that a forward and a backward pass need, and so all that a worker gets."""
 
-    encoder: Array  # before mixing
+    encoder: Array  # without `emphasis`
     bias: Array
-    mixing: Array
+    emphasis: Array
     decoder: Array
     centre: Array
+    damping: Array
     n_nonzero: int
 
     def forward(self, X: Array) -> tuple[Array, Array, Array]:
-        mixed = X @ self.mixing
-        mixed += X
-        codes = top_codes(mixed @ self.encoder.T, self.bias, self.n_nonzero)
+        inputs = X * namespace(X).exp(self.emphasis)
+        codes = top_codes(inputs @ self.encoder.T, self.bias, self.n_nonzero)
         residual = times(codes, self.decoder)
         residual += self.centre
         residual -= X
-        return mixed, codes, residual
+        return inputs, codes, residual
 
     def gradients(self, batch: Rows) -> Sums:
-        """Return a gradient for each array above, the squared error and the firings."""
-        xp = namespace(self.encoder)
+        """Return damped gradients, in the order above, the error and the firings."""
+        xp, k = namespace(self.encoder), self.encoder.shape[0]
 
         def backward(X: Array) -> tuple[Array, ...]:
-            mixed, codes, residual = self.forward(X)
+            inputs, codes, residual = self.forward(X)
+            error, by_centre = squared_norm(residual), xp.sum(residual, axis=0)
+            # If every atom chased the mean residual, together they would overshoot.
+            if X.shape[0] >= _MIN_ROWS_TO_CENTRE:
+                residual -= by_centre / X.shape[0]
             deltas = dots_where_active(codes, residual, self.decoder)
-            return codes, deltas, mixed, residual, X.T @ times(deltas, self.encoder)
+            inputs *= self.damping
+            residual *= self.damping
+            by_emphasis = xp.sum(inputs * times(deltas, self.encoder), axis=0)
+            return codes, deltas, inputs, residual, by_emphasis, by_centre, error
 
-        codes, deltas, mixed, residuals, mixing = zip(
-            *batch.map(backward, self.encoder.shape[0], _BLOCK_ROWS), strict=True
+        codes, deltas, inputs, residuals, by_emphasis, by_centre, errors = zip(
+            *batch.map(backward, k, _BLOCK_ROWS), strict=True
         )
         deltas_t, residual = by_latent(deltas), xp.concat(residuals)
         return (
-            times(deltas_t, xp.concat(mixed), batch.workers),
-            times(deltas_t, xp.ones_like(residual[:, :1])),
-            sum(mixing),
+            times(deltas_t, xp.concat(inputs), batch.workers),
+            xp.sum(deltas_t, axis=1)[:, None],
+            (sum(by_emphasis) * self.damping)[None, :],
             times(by_latent(codes), residual, batch.workers),
-            xp.sum(residual, axis=0, keepdims=True),
-            squared_norm(residual),
+            sum(by_centre)[None, :],
+            sum(errors),
             sum(map(firing_counts, codes)),
         )
 
@@ -163,22 +196,23 @@ class TopKTrainer:
         self.state, self._count, self._rng = state, count, rng
         self._encoder = state["gain"] * state["decoder"] + state["offset"]
 
-    def weights(self) -> Weights:
+    def weights(self, turn_back: bool = True) -> Weights:
         """Return the running average of the weights, as a plain autoencoder's."""
         mean = {name: self.state[f"mean {name}"] for name in _RATES}
         encoder = mean["gain"] * mean["decoder"] + mean["offset"]
-        encoder += encoder @ mean["mixing"].T
-        centre = 1 * mean["centre"][0, :]
-        return Weights(
-            encoder,
-            mean["bias"][:, 0] + encoder @ centre,
-            unit_rows(mean["decoder"]),
-            centre,
+        encoder *= namespace(encoder).exp(mean["emphasis"])
+        bias = mean["bias"][:, 0] + encoder @ mean["centre"][0, :]
+        back = self.state["axes"].T if turn_back and "axes" in self.state else None
+        encoder, decoder, centre = (
+            _turn(back, part) for part in (encoder, mean["decoder"], mean["centre"])
         )
+        return Weights(encoder, bias, unit_rows(decoder), 1 * centre[0, :])
 
     def learn(self, lesson: Lesson, batch_size: int, report: Report) -> bool:
         """Train until the error of held-out rows settles; tell whether it did."""
-        rows, n = lesson.rows, len(lesson.rows)
+        rows = lesson.rows.prepared(partial(_turn, self.state.get("axes")))
+        if lesson.max_iter * batch_size > (n := len(rows)) * 1.5:
+            rows = rows.cached()
         n_held = min(_MAX_HELD_OUT, int(_HELD_OUT_SHARE * n)) if lesson.tol else 0
         n_held *= n_held >= _MIN_HELD_OUT  # Fewer would say nothing; all rows then do.
         held = self._rng.choice(n, n_held, replace=False)
@@ -186,7 +220,7 @@ class TopKTrainer:
         batches = rows.batches(batch_size, self._rng, without=held)
         return step_until_settled(
             map(self._step, islice(batches, lesson.max_iter)),
-            lambda: measure(monitor, self.weights(), self._count)[0],
+            lambda: measure(monitor, self.weights(turn_back=False), self._count)[0],
             4 * len(monitor) / batch_size,
             self._encoder.shape[1] / 2,
             lesson.tol,
@@ -196,14 +230,14 @@ class TopKTrainer:
     def _network(self) -> _Network:
         state = self.state
         return _Network(
-            self._encoder, state["bias"][:, 0], state["mixing"],
-            state["decoder"], state["centre"], self._count,
+            self._encoder, state["bias"][:, 0], state["emphasis"],
+            state["decoder"], state["centre"], state["damping"], self._count,
         )  # fmt: skip
 
     def _step(self, batch: Rows) -> Objective:
         """Learn from one batch, and return its error from before."""
         state, (k, d) = self.state, self._encoder.shape
-        by_encoder, by_bias, by_mixing, by_decoder, by_centre, error, firings = (
+        by_encoder, by_bias, by_emphasis, by_decoder, by_centre, error, firings = (
             batch.reduce(self._network().gradients)
         )
         state["steps"] += 1
@@ -212,9 +246,7 @@ class TopKTrainer:
             decoder, pull = state["decoder"][part, :], by_decoder[part, :]
             pull += state["gain"][part, :] * by_encoder[part, :]
             pull -= row_dots(pull, decoder)[:, None] * decoder
-            by_gain = row_dots(by_encoder[part, :], decoder)[:, None]
-            self._descend("gain", part, by_gain)
-            self._descend("bias", part, by_bias[part, :], math.sqrt(d / self._count))
+            self._descend("gain", part, row_dots(by_encoder[part, :], decoder)[:, None])
             self._descend("offset", part, by_encoder[part, :])
             self._descend("decoder", part, pull)
             self._refresh_encoder(part)
@@ -222,7 +254,8 @@ class TopKTrainer:
         size = max(1, _SLICE_ENTRIES // d) if on_host(by_encoder) else k
         parts = (slice(start, min(start + size, k)) for start in range(0, k, size))
         list(batch.workers.map(update_latents, parts))
-        self._descend("mixing", slice(None), by_mixing)
+        self._descend("bias", slice(None), by_bias, math.sqrt(d / self._count))
+        self._descend("emphasis", slice(None), by_emphasis, math.sqrt(d))
         self._descend("centre", slice(None), by_centre, math.sqrt(d))
         self._note_firings(to_numpy(firings), batch)
         return Objective.of(error / (2 * len(batch)), 0.0, 0.0)
@@ -233,9 +266,15 @@ class TopKTrainer:
         state["frequency"] += share * (firings / m - state["frequency"])
         state["idle"] = np.where(firings > 0, 0, state["idle"] + m)
         silent = state["idle"] > _PATIENCE * len(firings) / self._count
-        if silent.any():
+        if state["steps"] % _STEPS_PER_REVIVAL == 0 and silent.any():
             sample = batch.sample(max(REDRAW_ROWS, silent.sum()), self._rng).gather()
-            self._revive(Redraw(silent, -self._network().forward(sample)[2]))
+            self._revive(
+                Redraw(
+                    silent,
+                    self._network().forward(sample)[2],
+                    sample * state["damping"],
+                )
+            )
 
     def _descend(
         self, name: str, part: slice, gradient: Array, unit: float = 1.0
@@ -248,9 +287,12 @@ class TopKTrainer:
         )
         power = power + (size - power) / min(t, _GRADIENT_MEMORY)
         state[f"power {name}"][part, :] = power
-        rate = unit * _RATES[name] / (1 + t / _RATE_HALVING)
+        rate = unit * _RATES[name] / (1 + t / _RATE_DELAY) ** _RATE_DECAY
         # A latent that seldom fires still moves by no more than twice the rate.
         gradient *= -rate / xp.sqrt(at_least(xp.maximum(power, size / 4), 1e-20))
+        if name == "decoder":
+            gradient += _MOMENTUM * state["velocity"][part, :]
+            state["velocity"][part, :] = gradient
         gradient += state[name][part, :]
         state[name][part, :] = moved = (
             unit_rows(gradient) if name == "decoder" else gradient
@@ -266,16 +308,17 @@ class TopKTrainer:
         self._encoder[part, :] = gain * decoder + offset
 
     def _revive(self, redraw: Redraw) -> None:
-        """Point silent latents at what the batch's worst rows lack."""
+        """Point silent latents at the batch's worst rows. Their errors would not fire."""
         xp, state = namespace(self._encoder), self.state
         fresh = {
             "decoder": redraw.directions,
             "offset": 0.0,
-            "gain": xp.max(state["gain"]),
-            "bias": xp.max(state["bias"]),
+            "gain": xp.mean(state["gain"]),
+            "bias": xp.mean(state["bias"]),
         }
         for name, values in fresh.items():
             for key in (name, f"mean {name}"):
                 state[key] = redraw.replace(state[key], values)
+        state["velocity"] = redraw.replace(state["velocity"], 0.0)
         state["idle"][redraw.redrawn] = state["frequency"][redraw.redrawn] = 0
         self._refresh_encoder(slice(None))

@@ -2,8 +2,8 @@
 
 from skufldl._core.arrays import Array
 from skufldl._core.backprop import Weights
-from skufldl._learner import Learner
-from skufldl._validation import fitted_beside
+from skufldl._estimator.learner import Learner
+from skufldl._estimator.validation import fitted_beside
 
 
 class Autoencoder(Learner):

@@ -16,13 +16,8 @@ from skufldl._core.moments import Moments, standardize
 from skufldl._core.preconditioning import SAMPLE_ROWS, PrincipalAxes
 from skufldl._core.progress import Objective, Report
 from skufldl._core.streams import Lesson, Pace, Stream
-from skufldl._validation import (
-    check_integer,
-    check_number,
-    check_option,
-    fitted_beside,
-    spread_of,
-)
+from skufldl._estimator.parameters import check_integer, check_number, check_option
+from skufldl._estimator.validation import fitted_beside, spread_of
 from skufldl.autoencoders._base import Autoencoder
 
 # Scalers overshoot [0, 1] by rounding. Data that varies less than this is all slack.

@@ -12,19 +12,17 @@ from sklearn.utils import check_consistent_length, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
 
-from skufldl._base import IterativeMixin, RowTransformer
 from skufldl._core.arrays import float_dtype
 from skufldl._core.blocks import Rows, open_rows
 from skufldl._core.moments import measure_moments, standardize
 from skufldl._core.progress import Report
 from skufldl._core.softmax_network import Layer, activations, train_network
-from skufldl._dask import lazy_on_dask
-from skufldl._models import flat_steps
-from skufldl._validation import (
-    check_number,
-    check_option,
+from skufldl._estimator.base import IterativeMixin, RowTransformer
+from skufldl._estimator.lazy import lazy_on_dask
+from skufldl._estimator.models import flat_steps
+from skufldl._estimator.parameters import check_number, check_option, clone_nested
+from skufldl._estimator.validation import (
     check_rows,
-    clone_nested,
     fitted_beside,
     flatten_patches,
     spread_of,

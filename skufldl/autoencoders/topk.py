@@ -19,16 +19,16 @@ from skufldl._core.moments import standardize
 from skufldl._core.progress import Objective, Report
 from skufldl._core.streams import Lesson, Pace
 from skufldl._core.topk_training import TopKTrainer, encode, initial_state, measure
-from skufldl._validation import (
+from skufldl._estimator.parameters import (
     check_integer,
     check_nonzero_count,
     check_option,
-    spread_of,
 )
+from skufldl._estimator.validation import spread_of
 from skufldl.autoencoders._base import Autoencoder
 
-# Enough rows for the average latent to fire this often tell which latents are dead.
-_FIRINGS_TO_COUNT = 200
+# On more rows, the firings seen in training save a further pass.
+_MAX_COUNTED_ROWS = 20_000
 _DEAD_SHARE_TO_WARN = 0.1
 # With this, a few passes over a few hundred rows or more come near to `fit`.
 _REPLAY = 1.0
@@ -82,10 +82,10 @@ class TopKAutoencoder(Autoencoder):
     n_nonzero_coefs_ : int
         The number used.
     activation_frequency_ : array of shape (n_components,)
-        The share of training rows that use each latent; on large data, of a sample.
-        After `partial_fit`, a running average over recent mini-batches.
+        The share of training rows that use each latent. Above 20,000 rows, or after
+        `partial_fit`, it is a running average over the later mini-batches.
     n_dead_ : int
-        Number of latents that none of those rows use.
+        Number of latents for which that share is zero.
     n_iter_ : int
         Number of updates made.
     history_ : dict of arrays of shape (n_iter_,)
@@ -174,11 +174,14 @@ class TopKAutoencoder(Autoencoder):
             lambda objective: report(objective.scaled(self._scale**2)),
         )
         self._adopt(trainer, rows.first().dtype)
-        if lesson.is_partial:
-            self._set_frequency(beside(self._mean, state["frequency"].copy()))
+        if lesson.is_partial or (len(rows) > _MAX_COUNTED_ROWS and state["steps"]):
+            frequency = beside(self._mean, state["frequency"].copy())
         else:
-            n_rows = _FIRINGS_TO_COUNT * k // self.n_nonzero_coefs_
-            self._count_firings(rows.sample(n_rows, rng))
+            frequency = self._count_firings(rows) / len(rows)
+        self.activation_frequency_ = frequency
+        self.n_dead_ = int(xp.count_nonzero(frequency == 0))
+        if not lesson.is_partial:
+            self._warn_of_dead_latents()
         return converged
 
     def _choose_sizes(self, n_rows: int, resume: bool) -> int:
@@ -206,13 +209,11 @@ class TopKAutoencoder(Autoencoder):
         self.decoder_components_ = cast(unit_rows(decoder), dtype)
         self.decoder_intercept_ = cast(self._mean + self._scale * decoder_bias, dtype)
 
-    def _set_frequency(self, frequency: Array) -> None:
-        self.activation_frequency_ = frequency
-        self.n_dead_ = int(namespace(frequency).count_nonzero(frequency == 0))
+    def _count_firings(self, rows: Rows) -> Array:
+        weights = self._weights(rows.data)
+        return as_float64(measure(rows, weights, self.n_nonzero_coefs_)[1])
 
-    def _count_firings(self, rows: Rows) -> None:
-        _, firings = measure(rows, self._weights(rows.data), self.n_nonzero_coefs_)
-        self._set_frequency(as_float64(firings) / len(rows))
+    def _warn_of_dead_latents(self) -> None:
         k = self._n_features_out
         if self.n_dead_ == k:
             self._warn("gives only codes of zero; check that X varies.")

@@ -16,8 +16,10 @@ from skufldl._core.arrays import (
     as_float64,
     beside,
     cast,
+    float_dtype,
     like,
     namespace,
+    on_host,
     squared_norm,
     unit_rows,
 )
@@ -34,15 +36,10 @@ from skufldl._core.moments import standardize
 from skufldl._core.penalty import Penalty
 from skufldl._core.progress import Objective, Report
 from skufldl._core.streams import Lesson, Pace
-from skufldl._learner import Learner
-from skufldl._validation import (
-    check_floats,
-    check_integer,
-    check_number,
-    check_option,
-    fitted_beside,
-    spread_of,
-)
+from skufldl._estimator.derived import derived
+from skufldl._estimator.learner import Learner
+from skufldl._estimator.parameters import check_integer, check_number, check_option
+from skufldl._estimator.validation import check_floats, fitted_beside, spread_of
 
 # Single precision cannot certify a smaller duality gap than about this.
 _FLOAT32_GAP = 1e-4
@@ -223,16 +220,28 @@ class Coder(Learner):
     def _encoding(self, rows: Rows) -> Iterator[Callable[[Array], Array]]:
         """Provide the function that finds the codes of a block of centred rows."""
         xp, penalty = namespace(rows.data), self._penalty(self._n_features_out)
-        (atoms,) = fitted_beside(rows.data, self.components_)
-        dtype = xp.float64 if self.transform_tol < _FLOAT32_GAP else atoms.dtype
-        solver = make_solver(cast(atoms, dtype), penalty, self.transform_tol)
-        solve = skipping_missing(solver.solve)
+        is_strict = self.transform_tol < _FLOAT32_GAP
+        dtype = xp.float64 if is_strict else float_dtype(rows.data)
+        solver = self._solver(penalty, dtype)
+        missed_gaps: list[float] = []
+        solve = skipping_missing(partial(solver.solve, on_miss=missed_gaps.append))
         yield lambda block: cast(solve(cast(block, dtype)), block.dtype)
-        if solver.missed_gaps:
+        if missed_gaps:
             self._warn(
-                f"left a duality gap of {max(solver.missed_gaps):.1e}, above "
+                f"left a duality gap of {max(missed_gaps):.1e}, above "
                 f"transform_tol={self.transform_tol}; raise it, or pass float64."
             )
+
+    def _solver(self, penalty: Penalty, dtype: Any) -> Any:
+        def build() -> Any:
+            atoms = namespace(self.components_).astype(self.components_, dtype)
+            return make_solver(atoms, penalty, self.transform_tol)
+
+        if not on_host(self.components_):
+            return build()
+        return derived(
+            self, (self.components_, penalty, self.transform_tol, dtype), build
+        )
 
     def _centred(self, rows: Rows) -> Rows:
         (mean,) = fitted_beside(rows.data, self.mean_)

@@ -11,7 +11,11 @@ from skufldl._core.dictionary_updates import descend_running_sums
 from skufldl._core.groups import Groups
 from skufldl._core.penalty import Penalty
 from skufldl._core.streams import Lesson
-from skufldl._validation import check_integer, check_nonzero_count, check_option
+from skufldl._estimator.parameters import (
+    check_integer,
+    check_nonzero_count,
+    check_option,
+)
 from skufldl.coding._base import Coder
 
 

@@ -5,16 +5,15 @@ from typing import Any, Self
 
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, clone
 
-from skufldl._base import RowTransformer
 from skufldl._core.arrays import Array, as_float64, namespace
 from skufldl._core.blocks import open_rows
 from skufldl._core.filter_bank import soft_threshold
 from skufldl._core.moments import measure_moments
-from skufldl._dask import lazy_on_dask
-from skufldl._validation import (
+from skufldl._estimator.base import RowTransformer
+from skufldl._estimator.lazy import lazy_on_dask
+from skufldl._estimator.parameters import check_number, check_option
+from skufldl._estimator.validation import (
     check_no_outliers,
-    check_number,
-    check_option,
     check_rows,
     check_same_library,
     fitted_beside,

@@ -13,7 +13,7 @@ from skufldl._core.dictionary_updates import descend_with_momentum
 from skufldl._core.groups import Groups, squarest_grid
 from skufldl._core.penalty import Penalty
 from skufldl._core.streams import Lesson
-from skufldl._validation import check_option, check_pair, check_pool_size
+from skufldl._estimator.parameters import check_option, check_pair, check_pool_size
 from skufldl.coding._base import Coder
 
 

@@ -17,8 +17,9 @@ from skufldl._core.penalty import Penalty
 from skufldl._core.streams import Lesson
 from skufldl._core.threads import start_workers
 from skufldl._core.windows import Windows
-from skufldl._models import atoms_of
-from skufldl._validation import check_n_jobs, unmask
+from skufldl._estimator.models import atoms_of
+from skufldl._estimator.parameters import check_n_jobs
+from skufldl._estimator.validation import unmask
 from skufldl.image._sets import ImageSet
 
 _GREY_SIDE, _COLOR_SIDE = 8, 6

@@ -1,5 +1,7 @@
 """Fold a fitted encoder's affine steps into one bank of filters."""
 
+from collections.abc import Iterator
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -8,7 +10,7 @@ from sklearn.preprocessing import StandardScaler
 
 from skufldl._core.arrays import Array, as_float64, cast, namespace
 from skufldl._core.filter_bank import FilterBank
-from skufldl._models import flat_steps
+from skufldl._estimator.models import flat_steps
 from skufldl.autoencoders.sparse import SparseAutoencoder
 from skufldl.coding.threshold import ThresholdEncoder
 from skufldl.preprocessing import ZCA, ContrastNormalizer
@@ -31,6 +33,14 @@ def _through(step: Any, filters: Array) -> tuple[Array, Array] | None:
         filters = filters / step.scale_[:, None] if step.with_std else filters
         return filters, step.mean_ if step.with_mean else 0 * filters[:, 0]
     return None
+
+
+def fold_inputs(encoder: Any) -> Iterator[Any]:
+    """Yield everything that `fold` may read."""
+    for step in flat_steps(encoder):
+        yield type(step)
+        values = vars(step).values()
+        yield from (x for x in values if isinstance(x, np.ndarray | np.generic | Real))
 
 
 def fold(encoder: Any, dtype: Any) -> FilterBank | None:

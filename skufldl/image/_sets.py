@@ -13,8 +13,8 @@ from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
 from skufldl._core.arrays import Array, float_dtype, namespace
-from skufldl._dask import map_rows, stand_in
-from skufldl._validation import unmask
+from skufldl._estimator.lazy import map_rows, stand_in
+from skufldl._estimator.validation import unmask
 
 Container = Literal["array", "list", "rows"]
 

@@ -13,27 +13,27 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils.validation import check_is_fitted
 from tqdm.auto import tqdm
 
-from skufldl._base import FloatTransformer
 from skufldl._core.arrays import Array, cast, namespace, on_host
 from skufldl._core.blocks import Rows
 from skufldl._core.memory import allocate
 from skufldl._core.pooling import Pooling, Tile, TilePooler
 from skufldl._core.threads import start_workers
 from skufldl._core.windows import Windows
-from skufldl._dask import lazy_on_dask
-from skufldl._validation import (
+from skufldl._estimator.base import FloatTransformer
+from skufldl._estimator.derived import derived
+from skufldl._estimator.lazy import lazy_on_dask
+from skufldl._estimator.parameters import (
     check_integer,
     check_n_jobs,
     check_number,
     check_option,
     check_pair,
-    check_same_library,
     clone_nested,
-    unchanged_on_failure,
 )
+from skufldl._estimator.validation import check_same_library, unchanged_on_failure
 from skufldl.coding.sparse import SparseCoder
 from skufldl.coding.threshold import ThresholdEncoder
-from skufldl.image._folding import fold
+from skufldl.image._folding import fold, fold_inputs
 from skufldl.image._sets import ImageSet, read_images
 from skufldl.preprocessing import ZCA, ContrastNormalizer
 
@@ -290,8 +290,15 @@ class ConvolutionalFeatures(ClassNamePrefixFeaturesOutMixin, FloatTransformer):
         return codes.toarray() if sparse.issparse(codes) else np.asarray(codes)
 
     def _tile_pooler(self, pooling: Pooling, dtype: Any) -> TilePooler:
-        if bank := fold(self.encoder_, dtype):
-            return bank.pooler(pooling)
+        def fast_pooler() -> TilePooler | None:
+            bank = fold(self.encoder_, dtype)
+            return bank.pooler(pooling) if bank else None
+
+        if on_host(self._example_code):
+            inputs = pooling, dtype, *fold_inputs(self.encoder_)
+            fast_pooler = partial(derived, self, inputs, fast_pooler)
+        if pooler := fast_pooler():
+            return pooler
 
         def pool(tile: Tile) -> Array:
             codes = self._encode(pooling.windows.all_of(tile.pixels, dtype))

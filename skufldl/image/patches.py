@@ -7,12 +7,11 @@ import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin
 from sklearn.utils.validation import check_is_fitted
 
-from skufldl._base import FloatTransformer
 from skufldl._core.windows import Windows
-from skufldl._validation import (
+from skufldl._estimator.base import FloatTransformer
+from skufldl._estimator.parameters import check_integer, check_pair
+from skufldl._estimator.validation import (
     check_floats,
-    check_integer,
-    check_pair,
     check_width,
     unchanged_on_failure,
 )

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.ndimage import laplace
 from scipy.special import chdtri
 
-from skufldl._validation import check_number
+from skufldl._estimator.parameters import check_number
 from skufldl.image._canvas import Canvas
 
 # The settings below were the best on the bundled photographs.

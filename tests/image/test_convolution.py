@@ -177,6 +177,13 @@ def test_float32_copes_with_extreme_pixels(pixels, factor, offset):
     assert_allclose(model.fit_transform(moved), model.fit_transform(pixels), atol=1e-3)
 
 
+def test_edited_encoder_is_folded_again(pixels):
+    model = ConvolutionalFeatures(n_components=4, random_state=0)
+    assert model.fit_transform(pixels).any()
+    model.encoder_[-1].components_ *= 0
+    assert not model.transform(pixels).any()
+
+
 def test_power_keeps_signs(pixels):
     model = ConvolutionalFeatures(PCA(2), random_state=0)
     plain = model.fit_transform(pixels)

@@ -9,7 +9,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from skufldl._core.arrays import to_numpy
-from skufldl._validation import check_floats
+from skufldl._estimator.validation import check_floats
 
 
 def flat_steps(encoder: Any) -> Iterator[Any]:

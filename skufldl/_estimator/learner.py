@@ -13,19 +13,19 @@ from sklearn.base import (
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from skufldl._base import IterativeMixin, RowTransformer
 from skufldl._core.arrays import Array, is_on_device, namespace, on_host
 from skufldl._core.blocks import Rows, open_rows
 from skufldl._core.memory import check_fits_in_memory
 from skufldl._core.moments import Moments, measure_moments
 from skufldl._core.progress import Objective, Report
 from skufldl._core.streams import Lesson, Pace, Stream
-from skufldl._dask import lazy_on_dask
-from skufldl._validation import (
+from skufldl._estimator.base import IterativeMixin, RowTransformer
+from skufldl._estimator.lazy import lazy_on_dask
+from skufldl._estimator.parameters import check_option
+from skufldl._estimator.validation import (
     check_floats,
     check_no_jump,
     check_no_outliers,
-    check_option,
     check_rows,
     check_same_library,
     check_width,
@@ -234,7 +234,7 @@ class Learner(ClassNamePrefixFeaturesOutMixin, IterativeMixin, RowTransformer, A
         if not reset:
             self._check_library(X, method)
         self._check_device(X)
-        return open_rows(X, self.n_jobs)
+        return open_rows(X, self.n_jobs, learns=method == "partial_fit")
 
     def _measure(self, rows: Rows) -> Moments:
         moments = measure_moments(rows)

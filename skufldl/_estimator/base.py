@@ -10,7 +10,7 @@ from sklearn.utils import Tags
 from tqdm.auto import tqdm
 
 from skufldl._core.progress import Objective, Report
-from skufldl._validation import check_integer, check_n_jobs, check_number
+from skufldl._estimator.parameters import check_integer, check_n_jobs, check_number
 
 
 class FloatTransformer(TransformerMixin, BaseEstimator):

@@ -1,0 +1,144 @@
+"""Time fits on a memory map and on a Dask cluster, and print tables.
+
+python -m benchmarks.large [memory-map] [dask]
+"""
+
+import argparse
+import pickle
+import tempfile
+import threading
+from pathlib import Path
+from unittest import mock
+
+import cloudpickle
+import dask.array as da
+import numpy as np
+import psutil
+from distributed import Client, LocalCluster, wait
+from sklearn.base import clone
+
+from benchmarks.harness import timed, white_patches
+from skufldl import (
+    ZCA,
+    SparseAutoencoder,
+    SparseCoder,
+    TopKAutoencoder,
+    TopographicSparseCoder,
+)
+from skufldl._core import cluster
+from skufldl._core.blocks import open_rows
+
+
+def private_bytes():
+    memory = psutil.Process().memory_info()
+    return memory.rss - memory.shared  # Linux counts a file's pages as shared.
+
+
+def watched(function, *args):
+    """Return a call's time, and the process's peak private memory less the result."""
+    peaks, done = [private_bytes()], threading.Event()
+
+    def watch():
+        while not done.wait(0.02):
+            peaks.append(private_bytes())
+
+    threading.Thread(target=watch).start()
+    result, seconds = timed(function, *args)
+    done.set()
+    return seconds, max(*peaks, private_bytes()) - getattr(result, "nbytes", 0)
+
+
+def memory_map():
+    sizes = 100_000, 1_000_000, 10_000_000
+    models = [
+        SparseAutoencoder(25, random_state=0),
+        SparseCoder(64, random_state=0),
+        TopographicSparseCoder(25, random_state=0),
+        TopKAutoencoder(64, random_state=0),
+        ZCA(),
+    ]
+    with tempfile.TemporaryDirectory() as folder:
+        with (path := Path(folder) / "rows").open("wb") as file:
+            for seed in range(100):
+                white_patches(8, sizes[-1] // 100, seed).tofile(file)
+        X = np.memmap(path, np.float32, "r").reshape(-1, 64)
+        print("| Rows |", *(f"{n:,} |" for n in sizes), "Private memory |")
+        for model in models:
+            model.fit_transform(X[:2000])
+            for method in (model.fit, model.transform):
+                seconds, peaks = zip(
+                    *(watched(method, X[:n]) for n in sizes), strict=True
+                )
+                print(
+                    f"| `{type(model).__name__}.{method.__name__}` |",
+                    *(f"{value:.2g} s |" for value in seconds),
+                    f"{max(peaks) / 1e6:.0f} MB |",
+                    flush=True,
+                )
+
+
+def traffic(model, X):
+    """Return the bytes out, and back from each chunk, in a fit's largest round."""
+    sent, received = [], []
+    real_reduce = cluster.ClusterRows.reduce
+
+    def reduce(rows, task):
+        result = real_reduce(rows, task)
+        if not isinstance(result[0], list):  # Not a sample of rows.
+            sent.append(len(cloudpickle.dumps(task)))
+            received.append(len(pickle.dumps(result)))
+        return result
+
+    with mock.patch.object(cluster.ClusterRows, "reduce", reduce):
+        clone(model).set_params(max_iter=2).fit(X)
+    return max(sent), max(received)
+
+
+def dask():
+    X, short = white_patches(16, 1_000_000), {"tol": 0, "random_state": 0}
+    large = {"batch_size": 65_536, "max_iter": 20, **short}
+    models = [
+        SparseAutoencoder(100, max_iter=12, **short),
+        SparseCoder(512, **large),
+        TopographicSparseCoder(256, **large),
+        TopKAutoencoder(1024, **large),
+        SparseCoder(512, max_iter=100, **short),
+    ]
+    options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+    with LocalCluster(n_workers=2, **options) as workers, Client(workers) as client:
+        futures = client.scatter(np.split(X, 8))
+        chunks = [
+            da.from_delayed(future, (len(X) // 8, 256), X.dtype) for future in futures
+        ]
+        chunked = da.concatenate(chunks)
+        print("| Job | Two threads | Two workers | Ratio | Out | Back |")
+        for model in models:
+            out, back = traffic(model, chunked)
+            clone(model).set_params(max_iter=2).fit(X[:5000])
+            local, remote = (timed(model.fit, rows)[1] for rows in (X, chunked))
+            print(
+                f"| `{model!r}` | {local:.3g} s | {remote:.3g} s | "
+                f"{remote / local:.2f} | {out / 1e6:.1f} MB | {back / 1e6:.1f} MB |",
+                flush=True,
+            )
+        local = timed(model.transform, X)[1]
+        remote = timed(lambda: wait(model.transform(chunked).persist()))[1]
+        print(
+            f"| Its `transform` | {local:.3g} s | {remote:.3g} s | "
+            f"{remote / local:.2f} |"
+        )
+        with open_rows(chunked, 1) as rows:
+            seconds = timed(rows.reduce, lambda _: (0,), repeats=21)[1]
+        print(f"A round with no work takes {1000 * seconds:.0f} ms on 8 chunks.")
+
+
+def main():
+    jobs = {"memory-map": memory_map, "dask": dask}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("jobs", nargs="*", default=jobs)
+    for name in parser.parse_args().jobs:
+        jobs[name]()
+
+
+if __name__ == "__main__":
+    main()

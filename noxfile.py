@@ -1,0 +1,55 @@
+"""Check the package as users get it, each time in a clean environment.
+
+``nox`` runs everything; ``nox -s "installed(wheel)"`` runs one session.
+"""
+
+import tomllib
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import nox
+
+ROOT = Path(__file__).parent
+PIPELINE = """
+from sklearn.datasets import load_digits
+from sklearn.linear_model import RidgeClassifier
+from sklearn.pipeline import make_pipeline
+from skufldl import ConvolutionalFeatures
+
+X, y = load_digits().images, load_digits().target
+model = make_pipeline(ConvolutionalFeatures(n_components=20), RidgeClassifier())
+assert model.fit(X[::2], y[::2]).score(X[1::2], y[1::2]) > 0.9
+"""
+
+
+@nox.session(python=["3.11", "3.13"])
+def tests(session):
+    """Test with the newest dependencies."""
+    session.install("-e", ".[test]")
+    session.run("pytest", *session.posargs)
+
+
+@nox.session(python="3.11")
+def lowest(session):
+    """Test with the lowest versions that the package declares."""
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    floors = project["dependencies"] + project["optional-dependencies"]["dask"]
+    session.install("-e", ".[test]", *(floor.replace(">=", "==") for floor in floors))
+    session.run("pytest", *session.posargs)
+
+
+@nox.session
+@nox.parametrize("source", [nox.param(s, id=s) for s in ("wheel", "sdist", "git")])
+def installed(session, source):
+    """Install outside the checkout, and run the command and a pipeline."""
+    with TemporaryDirectory() as folder, session.chdir(folder):
+        if source == "git":
+            session.install(f"git+{ROOT.as_uri()}")
+        else:
+            session.install("build")
+            session.run(
+                "python", "-m", "build", f"--{source}", "-o", ".", ROOT, silent=True
+            )
+            session.install(*Path(folder).iterdir())
+        session.run("skufldl", "--n-components", "16", silent=True)
+        session.run("python", "-c", PIPELINE, log=False)

@@ -1,0 +1,1 @@
+"""What estimators share: base classes, and checks of parameters and data."""
