@@ -63,10 +63,8 @@ def autoencoder(size, n_rows, k):
 
 def coder_jobs(coder, k, alpha, V):
     """Time `fit` to the tuned peer's held-out objective, and then `transform`."""
-    X, held_out = (
-        on_gpu(white_patches(16, 500_000)),
-        on_gpu(white_patches(16, 100_000, 1)),
-    )
+    X = on_gpu(white_patches(16, 500_000))
+    held_out = on_gpu(white_patches(16, 100_000, 1))
     groups, name = None if V is None else on_gpu(V), f"`{coder.__name__}`"
 
     def solver(D):
@@ -114,10 +112,8 @@ def coder_jobs(coder, k, alpha, V):
 
 
 def topk(k, count):
-    X, held_out = (
-        on_gpu(white_patches(20, 200_000)),
-        on_gpu(white_patches(20, 10_000, 1)),
-    )
+    X = on_gpu(white_patches(20, 200_000))
+    held_out = on_gpu(white_patches(20, 10_000, 1))
     topk_peer.fit(X[:4096], k, count, 1, 0.01)
     peers = [
         timed(topk_peer.fit, X, k, count, 8, rate, wait=TIMING["wait"])

@@ -96,6 +96,7 @@ def traffic(model, X):
 
 def dask():
     X, short = white_patches(16, 1_000_000), {"tol": 0, "random_state": 0}
+    held_out = white_patches(16, 5000, seed=1)
     large = {"batch_size": 65_536, "max_iter": 20, **short}
     models = [
         SparseAutoencoder(100, max_iter=12, **short),
@@ -111,18 +112,22 @@ def dask():
             da.from_delayed(future, (len(X) // 8, 256), X.dtype) for future in futures
         ]
         chunked = da.concatenate(chunks)
-        print("| Job | Two threads | Two workers | Ratio | Out | Back |")
+        print("| Job | Two threads | Two workers | Ratio | Objective | Out | Back |")
         for model in models:
             out, back = traffic(model, chunked)
             clone(model).set_params(max_iter=2).fit(X[:5000])
-            local, remote = (timed(model.fit, rows)[1] for rows in (X, chunked))
+            (here, local), (there, remote) = (
+                timed(clone(model).fit, rows) for rows in (X, chunked)
+            )
+            quality = there.objective(held_out).total / here.objective(held_out).total
             print(
                 f"| `{model!r}` | {local:.3g} s | {remote:.3g} s | "
-                f"{remote / local:.2f} | {out / 1e6:.1f} MB | {back / 1e6:.1f} MB |",
+                f"{remote / local:.2f} | {quality:.3f} | {out / 1e6:.1f} MB | "
+                f"{back / 1e6:.1f} MB |",
                 flush=True,
             )
-        local = timed(model.transform, X)[1]
-        remote = timed(lambda: wait(model.transform(chunked).persist()))[1]
+        local = timed(here.transform, X)[1]
+        remote = timed(lambda: wait(here.transform(chunked).persist()))[1]
         print(
             f"| Its `transform` | {local:.3g} s | {remote:.3g} s | "
             f"{remote / local:.2f} |"

@@ -87,10 +87,8 @@ def dictionary(size, k, alpha, seed):
         )
         return scoring.coding_cost(held_out, codes, D, alpha)
 
-    goal, settings = (
-        cost(theirs),
-        {"alpha": alpha, "center": False, "tol": 0, "random_state": seed},
-    )
+    goal = cost(theirs)
+    settings = {"alpha": alpha, "center": False, "tol": 0, "random_state": seed}
     ours, seconds = time_to_reach(
         lambda n: SparseCoder(k, **settings, max_iter=n).fit(X).components_,
         lambda D: cost(D) <= goal,
@@ -103,10 +101,8 @@ def dictionary(size, k, alpha, seed):
 
 
 def topographic(size, side, seed):
-    X, V = (
-        white_patches(size, 20_000, seed).astype(np.float64),
-        ufldl.torus_groups(side),
-    )
+    X = white_patches(size, 20_000, seed).astype(np.float64)
+    V = ufldl.torus_groups(side)
     held_out = white_patches(size, 10_000, seed + 100).astype(np.float64)
     D, peer_seconds = timed(ufldl.recipe_dictionary, X, V, seed)
     some = held_out[:2000]

@@ -43,10 +43,8 @@ class LinearSVM:
 
         def cost(flat):
             weights = self.weights + self._precondition(flat)
-            value, gradient = (
-                decay / 2 * np.vdot(weights[:-1], weights[:-1]),
-                decay * weights,
-            )
+            value = decay / 2 * np.vdot(weights[:-1], weights[:-1])
+            gradient = decay * weights
             scores = X @ weights[:-1] + weights[-1]
             slack = np.maximum(0, 1 - signs * scores)
             value += np.sum(slack**2, dtype=np.float64) / len(X)

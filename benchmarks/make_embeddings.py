@@ -33,10 +33,8 @@ def read_definitions(folder):
 
 def embed_texts(texts):
     name = "sentence-transformers/all-MiniLM-L6-v2"
-    tokenizer, model = (
-        AutoTokenizer.from_pretrained(name),
-        AutoModel.from_pretrained(name),
-    )
+    tokenizer = AutoTokenizer.from_pretrained(name)
+    model = AutoModel.from_pretrained(name)
     by_length = np.argsort([len(ids) for ids in tokenizer(texts.tolist())["input_ids"]])
     X = np.empty((len(texts), 384), np.float32)
     for batch in np.array_split(by_length, len(texts) // BATCH):

@@ -51,11 +51,9 @@ def denoisers(axis):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--color", action="store_true")
-    color, rng, results = (
-        parser.parse_args().color,
-        np.random.default_rng(0),
-        defaultdict(list),
-    )
+    color = parser.parse_args().color
+    rng = np.random.default_rng(0)
+    results = defaultdict(list)
     axis = -1 if color else None
     for photo in load_photos(color):
         if color and not np.ptp(photo, axis=2).any():

@@ -92,7 +92,7 @@ def test_works_where_no_cache_can_be_written(tmp_path):
 
 def test_kernels_stay_inside_their_arrays(tmp_path):
     chosen = "awkward or known_entries or pursuit or smoothed or largest"
-    chosen += " or (plain_loops and encoder0)"
+    chosen += " or (plain_loops and encoder0) or strips"
     run = subprocess.run(
         [
             sys.executable,

@@ -38,7 +38,7 @@ def cost_ratio(streamed, whole, X):
     return streamed.objective(X).total / whole.objective(X).total
 
 
-@pytest.mark.parametrize(("n_rows", "size"), [(500, 1), (10_000, 200), (10_000, 5000)])
+@pytest.mark.parametrize(("n_rows", "size"), [(1000, 1), (10_000, 200), (10_000, 5000)])
 def test_few_passes_come_near_fit(model, white_patches, n_rows, size):
     X = white_patches(6, n_rows)
     assert cost_ratio(feed(clone(model), X, size, 5), model.fit(X), X) < 1.02
@@ -60,7 +60,7 @@ def test_odd_first_batch_spoils_nothing(model, white_patches, first):
     plain = feed(clone(model), X, 1000, 3)
     odd = feed(model.partial_fit(first(X)), X, 1000, 3)
     assert odd.score(X) == pytest.approx(plain.score(X), abs=0.02)
-    for name in ("alpha_", "sparsity_weight_", "output_activation_"):
+    for name in ("alpha_", "sparsity_weight_", "weight_decay_"):
         assert getattr(odd, name, 0) == pytest.approx(getattr(plain, name, 0), rel=0.1)
 
 

@@ -29,7 +29,7 @@ _STEPS_PER_SUBSET = 6
 # The spread of a unit's first inputs: well into the sigmoid's curve.
 _INITIAL_SPREAD = 1.5
 # The KL term needs large batches, since it is a function of the mean over all rows.
-STREAM_PACE, _STEPS_PER_BATCH = Pace(batch_size=2048, replay=0.15), 4
+STREAM_PACE, _STEPS_PER_BATCH = Pace(batch_size=2048, replay=0.8), 4
 # After this many updates, the share of its way that an update goes falls as 1/t.
 _FULL_UPDATES = 12
 

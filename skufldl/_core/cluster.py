@@ -85,10 +85,8 @@ class ClusterRows(Rows):
         raise TypeError("The rows of a Dask array are not here to be sliced.")
 
     def _tasks(self, task: Callable[[Rows], Any]) -> list[Any]:
-        shared, run = (
-            _opaque(partial(_on_part, task, self.prepare)),
-            _opaque(operator.call),
-        )
+        shared = _opaque(partial(_on_part, task, self.prepare))
+        run = _opaque(operator.call)
         return [run(shared, *part) for part in self.parts if len(part.numbers)]
 
     def reduce(self, task: Callable[[Rows], Sums]) -> Sums:
@@ -151,10 +149,13 @@ class ClusterRows(Rows):
         filled = np.flatnonzero(sizes := np.diff(self._starts))
         if len(filled) <= _CHUNKS_PER_BATCH:
             return super()._draw_pass(batch_size, rng)
-        # Large chunks are drawn more often, so that every row has about one chance.
+        # One chunk from each equal stretch of the rows, so that sorted ones are mixed.
         n_chunks = max(_CHUNKS_PER_BATCH, batch_size * len(filled) // len(self))
-        shares = rng.multinomial(n_chunks, sizes / len(self)) / n_chunks
-        counts = np.minimum(sizes, (batch_size * shares).astype(int))
+        places = (np.arange(n_chunks) + rng.random(n_chunks)) * len(self) / n_chunks
+        shares = np.histogram(places, self._starts)[0] / n_chunks
+        counts = np.minimum(
+            sizes, np.maximum(shares > 0, (batch_size * shares).astype(int))
+        )
         return np.concatenate(
             [
                 self._starts[i] + rng.choice(sizes[i], counts[i], replace=False)

@@ -66,10 +66,8 @@ class LassoSolver:
             )
         else:
             codes, seen = X @ self._columns, np.ascontiguousarray(~missing)
-            rank, inverse_norms = (
-                np.minimum(k, seen.sum(axis=1)),
-                _inverse(seen @ self._columns**2),
-            )
+            rank = np.minimum(k, seen.sum(axis=1))
+            inverse_norms = _inverse(seen @ self._columns**2)
             scratch = np.empty((k, k)), np.empty((k, k), np.float32)
             geometry = inverse_norms, *scratch, self._columns, seen
         pursue(

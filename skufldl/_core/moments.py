@@ -4,6 +4,8 @@ import math
 from functools import partial, reduce
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from skufldl._core.arrays import (
     Array,
     as_float64,
@@ -107,11 +109,12 @@ def normalize_contrast(block: Array, epsilon: float) -> Array:
     return block
 
 
-def standardize(block: Array, mean: Array, scale: float, dtype: Any) -> Array:
+def standardize(block: Array, mean: Array, scale: Array | float, dtype: Any) -> Array:
     """Centre and scale; in double precision, if single would round by much."""
-    xp = namespace(block)
-    is_plain = _PLAIN_SCALES[0] < scale < _PLAIN_SCALES[1]
-    if on_host(block) and is_plain and xp.max(xp.abs(mean)) < _PLAIN_OFFSET * scale:
+    low, high = _PLAIN_SCALES
+    if on_host(block) and np.all(
+        (low < scale) & (scale < high) & (abs(mean) < _PLAIN_OFFSET * scale)
+    ):
         centred = block - like(block, mean)
     else:
         centred = as_float64(block) - as_float64(mean)

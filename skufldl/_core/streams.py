@@ -40,7 +40,7 @@ class Lesson(NamedTuple):
 
 
 class Pace(NamedTuple):
-    """After `n` rows, ``n / batch_size + replay * sqrt(n)`` updates have been made.
+    """After `n` rows, ``n / batch_size + replay * cbrt(n)`` updates have been made.
 
     The second term revisits recent rows, so that a short stream converges too.
     """
@@ -50,7 +50,7 @@ class Pace(NamedTuple):
 
     def n_updates(self, n_rows: int) -> int:
         """Return how many updates are due once that many rows have been seen."""
-        return math.ceil(n_rows / self.batch_size + self.replay * math.sqrt(n_rows))
+        return math.ceil(n_rows / self.batch_size + self.replay * math.cbrt(n_rows))
 
 
 @dataclass

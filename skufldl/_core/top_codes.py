@@ -47,8 +47,8 @@ def _select(
         peaks.fill(0)
         for start in range(0, k, n_lanes):
             for j in range(min(n_lanes, k - start)):
-                i = np.uint64(start + j)
-                peaks[j] = max(peaks[j], activations[row, i] + bias[i])
+                unit = np.uint64(start + j)
+                peaks[j] = max(peaks[j], activations[row, unit] + bias[unit])
         bar = _find_bar(peaks, count)
         # Writing always, and moving on only sometimes, avoids unforeseeable branches.
         n_high = n_above = 0
@@ -122,10 +122,8 @@ def top_codes(activations: Array, bias: Array, count: int) -> Array:
         kept = activations >= at_least(kth_largest(activations, count), 0.0)
         return namespace(activations).where(kept, activations, 0.0)
     n = len(activations)
-    atoms, values = (
-        np.zeros((n, count), np.int32),
-        np.zeros((n, count), activations.dtype),
-    )
+    atoms = np.zeros((n, count), np.int32)
+    values = np.zeros((n, count), activations.dtype)
     _select(activations, np.array(bias), atoms, values)
     starts = np.arange(0, n * count + 1, count, dtype=np.int32)
     codes = sparse.csr_array((values.ravel(), atoms.ravel(), starts), activations.shape)

@@ -9,13 +9,11 @@ share, learns from every row. `offset` leaves the encoder as free as an untied o
 import math
 from functools import partial
 from itertools import islice
-from typing import NamedTuple
 
 import numpy as np
 
 from skufldl._core.arrays import (
     Array,
-    as_float64,
     at_least,
     namespace,
     on_host,
@@ -27,17 +25,15 @@ from skufldl._core.arrays import (
 )
 from skufldl._core.atoms import REDRAW_ROWS, Redraw, noisy_atoms, pick_rows
 from skufldl._core.backprop import Weights
-from skufldl._core.blocks import Rows, Sums
+from skufldl._core.blocks import Rows
 from skufldl._core.preconditioning import SAMPLE_ROWS
 from skufldl._core.progress import Objective, Report, step_until_settled
 from skufldl._core.streams import Lesson
 from skufldl._core.top_codes import (
-    by_latent,
-    dots_where_active,
-    firing_counts,
     times,
     top_codes,
 )
+from skufldl._core.topk_network import Network, measure
 
 # The length of a typical first step for a row of each parameter, in its own units.
 _RATES = {
@@ -58,33 +54,15 @@ _GRADIENT_MEMORY = 20
 _AVERAGING = 6
 # A latent is revived after silence for this many times the mean wait between firings.
 _PATIENCE, _STEPS_PER_REVIVAL = 100, 8
+# Atoms that start this far from their rows spread out better.
 _INITIAL_NOISE = 1.0
 # Latents are updated in slices this large: in cache, yet with little Python between.
 _SLICE_ENTRIES = 2**18
-_BLOCK_ROWS = 512
-# Fewer rows than this have no mean residual worth taking out.
+# The mean residual of fewer rows than this is shrunk towards zero.
 _MIN_ROWS_TO_CENTRE = 32
 # Enough rows to find the axes. Wider data than this keeps its own columns as axes.
 _AXES_ROWS, _MAX_TURNED = 8192, 4096
 _HELD_OUT_SHARE, _MAX_HELD_OUT, _MIN_HELD_OUT = 0.1, 4096, 50
-
-
-def encode(X: Array, weights: Weights, count: int) -> Array:
-    """Return the codes of a block; on the host as a CSR array."""
-    activations = (X - weights.decoder_bias) @ weights.encoder.T
-    return top_codes(activations, weights.encoder_bias, count)
-
-
-def measure(rows: Rows, weights: Weights, count: int) -> tuple[float, Array]:
-    """Return the mean of half the squared error, and each latent's count of firings."""
-
-    def sums(X: Array) -> tuple[Array, Array]:
-        codes = encode(X, weights, count)
-        residual = times(codes, weights.decoder) + (weights.decoder_bias - X)
-        return squared_norm(as_float64(residual)), firing_counts(codes)
-
-    error, firings = rows.sum(sums, weights.encoder.shape[0], _BLOCK_ROWS)
-    return float(error) / (2 * len(rows)), firings
 
 
 def _find_axes(rows: Rows) -> dict[str, Array]:
@@ -126,65 +104,14 @@ def initial_state(
         "velocity": (k, d),
         "centre": (1, d),
     }
-    state = {name: zeros(sample, *shape) for name, shape in shapes.items()} | {
-        "decoder": decoder
-    }
+    state = {name: zeros(sample, *shape) for name, shape in shapes.items()}
+    state["decoder"] = decoder
     state["gain"] += gain
     for name in _RATES:
         state[f"mean {name}"] = xp.asarray(state[name], copy=True)
         state[f"power {name}"] = zeros(sample, state[name].shape[0], 1)
     counters = {"idle": np.zeros(k, np.int64), "steps": np.zeros((), np.int64)}
     return state | frame | counters | {"frequency": np.zeros(k)}
-
-
-class _Network(NamedTuple):
-    """All that a forward and a backward pass need, and so all that a worker gets."""
-
-    encoder: Array  # without `emphasis`
-    bias: Array
-    emphasis: Array
-    decoder: Array
-    centre: Array
-    damping: Array
-    n_nonzero: int
-
-    def forward(self, X: Array) -> tuple[Array, Array, Array]:
-        inputs = X * namespace(X).exp(self.emphasis)
-        codes = top_codes(inputs @ self.encoder.T, self.bias, self.n_nonzero)
-        residual = times(codes, self.decoder)
-        residual += self.centre
-        residual -= X
-        return inputs, codes, residual
-
-    def gradients(self, batch: Rows) -> Sums:
-        """Return damped gradients, in the order above, the error and the firings."""
-        xp, k = namespace(self.encoder), self.encoder.shape[0]
-
-        def backward(X: Array) -> tuple[Array, ...]:
-            inputs, codes, residual = self.forward(X)
-            error, by_centre = squared_norm(residual), xp.sum(residual, axis=0)
-            # If every atom chased the mean residual, together they would overshoot.
-            if X.shape[0] >= _MIN_ROWS_TO_CENTRE:
-                residual -= by_centre / X.shape[0]
-            deltas = dots_where_active(codes, residual, self.decoder)
-            inputs *= self.damping
-            residual *= self.damping
-            by_emphasis = xp.sum(inputs * times(deltas, self.encoder), axis=0)
-            return codes, deltas, inputs, residual, by_emphasis, by_centre, error
-
-        codes, deltas, inputs, residuals, by_emphasis, by_centre, errors = zip(
-            *batch.map(backward, k, _BLOCK_ROWS), strict=True
-        )
-        deltas_t, residual = by_latent(deltas), xp.concat(residuals)
-        return (
-            times(deltas_t, xp.concat(inputs), batch.workers),
-            xp.sum(deltas_t, axis=1)[:, None],
-            (sum(by_emphasis) * self.damping)[None, :],
-            times(by_latent(codes), residual, batch.workers),
-            sum(by_centre)[None, :],
-            sum(errors),
-            sum(map(firing_counts, codes)),
-        )
 
 
 class TopKTrainer:
@@ -227,9 +154,9 @@ class TopKTrainer:
             report,
         )
 
-    def _network(self) -> _Network:
+    def _network(self) -> Network:
         state = self.state
-        return _Network(
+        return Network(
             self._encoder, state["bias"][:, 0], state["emphasis"],
             state["decoder"], state["centre"], state["damping"], self._count,
         )  # fmt: skip
@@ -237,13 +164,15 @@ class TopKTrainer:
     def _step(self, batch: Rows) -> Objective:
         """Learn from one batch, and return its error from before."""
         state, (k, d) = self.state, self._encoder.shape
-        by_encoder, by_bias, by_emphasis, by_decoder, by_centre, error, firings = (
-            batch.reduce(self._network().gradients)
-        )
+        *gradients, usage, error, firings = batch.reduce(self._network().gradients)
+        by_encoder, by_bias, by_emphasis, by_decoder, by_centre = gradients
+        # If every atom chased the mean residual, together they would overshoot.
+        mean_residual = by_centre / max(len(batch), _MIN_ROWS_TO_CENTRE)
         state["steps"] += 1
 
         def update_latents(part: slice) -> None:
             decoder, pull = state["decoder"][part, :], by_decoder[part, :]
+            pull -= usage[part, :] * mean_residual
             pull += state["gain"][part, :] * by_encoder[part, :]
             pull -= row_dots(pull, decoder)[:, None] * decoder
             self._descend("gain", part, row_dots(by_encoder[part, :], decoder)[:, None])
@@ -268,23 +197,16 @@ class TopKTrainer:
         silent = state["idle"] > _PATIENCE * len(firings) / self._count
         if state["steps"] % _STEPS_PER_REVIVAL == 0 and silent.any():
             sample = batch.sample(max(REDRAW_ROWS, silent.sum()), self._rng).gather()
-            self._revive(
-                Redraw(
-                    silent,
-                    self._network().forward(sample)[2],
-                    sample * state["damping"],
-                )
-            )
+            residual = self._network().forward(sample)[2]
+            self._revive(Redraw(silent, residual, sample * state["damping"]))
 
     def _descend(
         self, name: str, part: slice, gradient: Array, unit: float = 1.0
     ) -> None:
         """Move some rows of a parameter, each by its gradient over its usual size."""
         xp, state, t = namespace(gradient), self.state, int(self.state["steps"])
-        size, power = (
-            row_dots(gradient, gradient)[:, None],
-            state[f"power {name}"][part, :],
-        )
+        size = row_dots(gradient, gradient)[:, None]
+        power = state[f"power {name}"][part, :]
         power = power + (size - power) / min(t, _GRADIENT_MEMORY)
         state[f"power {name}"][part, :] = power
         rate = unit * _RATES[name] / (1 + t / _RATE_DELAY) ** _RATE_DECAY
@@ -308,7 +230,7 @@ class TopKTrainer:
         self._encoder[part, :] = gain * decoder + offset
 
     def _revive(self, redraw: Redraw) -> None:
-        """Point silent latents at the batch's worst rows. Their errors would not fire."""
+        """Point silent latents at badly fitted rows, on which they are sure to fire."""
         xp, state = namespace(self._encoder), self.state
         fresh = {
             "decoder": redraw.directions,

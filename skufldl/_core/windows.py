@@ -49,21 +49,17 @@ class Windows:
             return np.ascontiguousarray(view, dtype).reshape(
                 -1, math.prod(view.shape[3:])
             )
-        xp, count = (
-            namespace(stack),
-            stack.shape[0] * math.prod(self.grid(*stack.shape[1:3])),
-        )
+        xp = namespace(stack)
+        count = stack.shape[0] * math.prod(self.grid(*stack.shape[1:3]))
         return self._take(cast(stack, dtype), xp.arange(count, device=device(stack)))
 
     def _take(self, stack: Array, numbers: Array) -> Array:
         """Return some of a stack's windows, by their place in its order."""
         xp, (_, height, width, *channels) = namespace(stack), stack.shape
         down, across = self.grid(height, width)
-        images, rows, columns = (
-            numbers // (down * across),
-            numbers // across % down,
-            numbers % across,
-        )
+        images = numbers // (down * across)
+        rows = numbers // across % down
+        columns = numbers % across
         if on_host(stack):
             return self.view(stack)[images, rows, columns].reshape(len(numbers), -1)
         pixels = (

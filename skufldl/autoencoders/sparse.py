@@ -163,11 +163,9 @@ class SparseAutoencoder(Autoencoder):
 
     def _fit(self, lesson: Lesson, report: Report) -> bool:
         rows, moments, rng = lesson.rows, lesson.moments, lesson.rng
-        xp, mean, scale = (
-            namespace(rows.data),
-            moments.mean,
-            spread_of(moments.variance),
-        )
+        xp = namespace(rows.data)
+        mean = moments.mean
+        scale = spread_of(moments.variance)
         self._check_size(self.n_components, n_products=self.n_components)
         self._choose_output(moments, lesson.resume)
         prepare = partial(standardize, mean=mean, scale=scale, dtype=xp.float32)

@@ -18,7 +18,8 @@ from skufldl._core.blocks import Rows
 from skufldl._core.moments import standardize
 from skufldl._core.progress import Objective, Report
 from skufldl._core.streams import Lesson, Pace
-from skufldl._core.topk_training import TopKTrainer, encode, initial_state, measure
+from skufldl._core.topk_network import encode, measure
+from skufldl._core.topk_training import TopKTrainer, initial_state
 from skufldl._estimator.parameters import (
     check_integer,
     check_nonzero_count,
@@ -31,7 +32,7 @@ from skufldl.autoencoders._base import Autoencoder
 _MAX_COUNTED_ROWS = 20_000
 _DEAD_SHARE_TO_WARN = 0.1
 # With this, a few passes over a few hundred rows or more come near to `fit`.
-_REPLAY = 1.0
+_REPLAY = 5
 
 
 class TopKAutoencoder(Autoencoder):
@@ -195,7 +196,7 @@ class TopKAutoencoder(Autoencoder):
         if resume:
             self._check_resumable(k)
         check_nonzero_count(count, k)
-        self._check_size(k, n_products=4 * d)
+        self._check_size(k, n_products=5 * d)
         self.n_nonzero_coefs_ = count or max(1, min(32, d // 8, k // 8))
         return k
 

@@ -122,10 +122,8 @@ class Canvas:
         solver = LassoSolver(
             atoms, Penalty(Groups.singletons(len(atoms)), 0.0, n_nonzero=atoms.shape[1])
         )
-        windows, (height, width, channels) = (
-            Windows(self._shape, (stride, stride)),
-            self.pixels.shape,
-        )
+        windows = Windows(self._shape, (stride, stride))
+        height, width, channels = self.pixels.shape
 
         def run(place: tuple[slice, ...]) -> tuple[Any, np.ndarray, np.ndarray]:
             tile = self.pixels[place]
@@ -135,19 +133,11 @@ class Canvas:
             codes = solver.solve(patches, error=error)
             rebuilt = (codes @ atoms).reshape(len(codes), -1, channels) + means
             # Each atom lets a share of the noise through.
-            weights = np.float32(
-                1 / (channels + np.count_nonzero(codes, axis=1))
-            ).reshape(*grid, 1, 1, 1)
-            sums = windows.add_up(
-                weights * rebuilt.reshape(*grid, *self._shape, channels), *size
-            )
-            return (
-                place,
-                sums,
-                windows.add_up(
-                    np.broadcast_to(weights, (*grid, *self._shape, 1)), *size
-                ),
-            )
+            noise = channels + np.count_nonzero(codes, axis=1)
+            weights = np.float32(1 / noise).reshape(*grid, 1, 1, 1)
+            rebuilt = weights * rebuilt.reshape(*grid, *self._shape, channels)
+            weights = np.broadcast_to(weights, (*grid, *self._shape, 1))
+            return place, windows.add_up(rebuilt, *size), windows.add_up(weights, *size)
 
         step = _TILE_SIDE * stride
         spans = (
@@ -159,10 +149,8 @@ class Canvas:
                 origin, (height, width), self._shape, strict=True
             )
         )
-        total, weight = (
-            np.zeros_like(self.pixels),
-            np.zeros((height, width, 1), np.float32),
-        )
+        total = np.zeros_like(self.pixels)
+        weight = np.zeros((height, width, 1), np.float32)
         with start_workers(self._n_jobs) as workers:
             for place, sums, weights in workers.map(run, itertools.product(*spans)):
                 total[place] += sums

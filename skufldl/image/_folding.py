@@ -48,10 +48,8 @@ def fold(encoder: Any, dtype: Any) -> FilterBank | None:
     *steps, last = flat_steps(encoder)
     if type(last) not in (ThresholdEncoder, SparseAutoencoder):
         return None
-    thresholded, filters = (
-        type(last) is ThresholdEncoder,
-        as_float64(last.components_).T,
-    )
+    thresholded = type(last) is ThresholdEncoder
+    filters = as_float64(last.components_).T
     bias = 0 * filters[0, :] if thresholded else as_float64(last.intercept_)
     normalizer = (
         steps.pop(0) if steps and type(steps[0]) is ContrastNormalizer else None

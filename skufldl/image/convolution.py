@@ -198,10 +198,8 @@ class ConvolutionalFeatures(ClassNamePrefixFeaturesOutMixin, FloatTransformer):
             Cell by cell, row by row; float32 for float32 and 8- or 16-bit images.
         """
         check_is_fitted(self)
-        images, pooling = (
-            read_images(X, self, self.image_shape, reset=False),
-            self._pooling(),
-        )
+        images = read_images(X, self, self.image_shape, reset=False)
+        pooling = self._pooling()
         self._check_images(images, pooling)
         first = images.stacks[0]
         check_same_library(first, self._example_code, "ConvolutionalFeatures.transform")

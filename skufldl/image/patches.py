@@ -124,10 +124,8 @@ class PatchExtractor(ClassNamePrefixFeaturesOutMixin, FloatTransformer):
             Pixel values as given; float32 for float32 and 8- or 16-bit images.
         """
         check_is_fitted(self)
-        images, windows = (
-            read_images(X, self, self.image_shape, reset=False),
-            self._windows(),
-        )
+        images = read_images(X, self, self.image_shape, reset=False)
+        windows = self._windows()
         images.check(windows.shape, self.n_channels_)
         rng = np.random.default_rng(self._seed)
         return windows.extract(images.stacks, self.n_patches, rng, images.dtype)

@@ -105,10 +105,8 @@ def denoise(
     True
     """
     check_number("sigma", sigma, None)
-    canvas, rng = (
-        Canvas(image, coder, False, n_jobs),
-        np.random.default_rng(random_state),
-    )
+    canvas = Canvas(image, coder, False, n_jobs)
+    rng = np.random.default_rng(random_state)
     patches, n_channels = canvas.sample(rng), canvas.pixels.shape[2]
     noise = _estimate_noise(canvas, rng) if sigma is None else sigma / canvas.scale
     if noise < 1e-6:
@@ -154,10 +152,8 @@ def inpaint(
     >>> float(np.std(inpaint(holed) - photo)) < 0.04
     True
     """
-    canvas, rng = (
-        Canvas(image, coder, True, n_jobs),
-        np.random.default_rng(random_state),
-    )
+    canvas = Canvas(image, coder, True, n_jobs)
+    rng = np.random.default_rng(random_state)
     holes = np.isnan(canvas.pixels)
     if not holes.any():
         return canvas.original

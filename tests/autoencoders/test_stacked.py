@@ -60,10 +60,8 @@ def test_fine_tuning_helps_on_digits_at_any_scale(digits, factor):
 
 @pytest.mark.parametrize("kind", [int, object, str])
 def test_unlabelled_rows_serve_pretraining_only(digits, kind):
-    X, names = (
-        digits[0][:300],
-        np.arange(10) if kind is int else np.array(list("abcdefghij"), object),
-    )
+    X = digits[0][:300]
+    names = np.arange(10) if kind is int else np.array(list("abcdefghij"), object)
     y = np.where(np.arange(300) < 100, names[digits[1][:300]], -1).astype(kind)
     model = stack(20, unlabeled=-1).fit(X, y)
     assert_array_equal(model.classes_, names)

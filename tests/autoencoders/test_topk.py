@@ -18,10 +18,8 @@ def keep_largest(activations, count):
 def test_selection_keeps_the_largest_positive_entries(seed):
     rng = np.random.default_rng(seed)
     k = rng.integers(1, 300)
-    count, bias = (
-        rng.integers(1, min(k, 10 ** (1 + seed % 3)) + 1),
-        rng.standard_normal(k),
-    )
+    count = rng.integers(1, min(k, 10 ** (1 + seed % 3)) + 1)
+    bias = rng.standard_normal(k)
     activations = rng.standard_normal((20, k)) + rng.normal(0, 3, (20, 1))
     expected = keep_largest(activations + bias, count)
     assert_array_equal(top_codes(activations, bias, count).toarray(), expected)

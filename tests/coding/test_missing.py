@@ -48,10 +48,8 @@ def test_pursuit_agrees_with_scikit_learn_on_the_known_entries(X):
 @pytest.mark.parametrize("n_features", [8, 20])
 def test_topographic_codes_are_certified_for_the_known_entries(n_features):
     rng, groups = np.random.default_rng(0), grid_groups((3, 4))
-    D, X = (
-        awkward_dictionary(rng, 12, n_features),
-        with_holes(3 * rng.standard_normal((4, n_features)), 0.4),
-    )
+    D = awkward_dictionary(rng, 12, n_features)
+    X = with_holes(3 * rng.standard_normal((4, n_features)), 0.4)
     codes = TopographicSparseCoder(alpha=0.2, dict_init=D, max_iter=0).fit_transform(X)
     for x, code in zip(X, codes, strict=True):
         x, atoms = x[~np.isnan(x)], D[:, ~np.isnan(x)]
@@ -112,10 +110,8 @@ def test_refusals_name_the_way_out(X):
 def test_imputation_score_picks_a_good_interior_alpha():
     rng = np.random.default_rng(0)
     clean, _ = planted(rng, 2000, 40, 32, 3)
-    X, alphas = (
-        clean + 0.15 * rng.standard_normal(clean.shape),
-        [0.05, 0.1, 0.2, 0.4, 0.8],
-    )
+    X = clean + 0.15 * rng.standard_normal(clean.shape)
+    alphas = [0.05, 0.1, 0.2, 0.4, 0.8]
     coder = SparseCoder(40, random_state=0)
     search = GridSearchCV(
         coder, {"alpha": alphas}, scoring=imputation_score, cv=2, refit=False
@@ -131,10 +127,8 @@ def test_imputation_score_picks_a_good_interior_alpha():
 
 
 def test_imputation_score_hides_entries_at_the_coders_input(digits):
-    X, coder = (
-        digits[0][:300],
-        TopographicSparseCoder(16, output="pooled", random_state=0),
-    )
+    X = digits[0][:300]
+    coder = TopographicSparseCoder(16, output="pooled", random_state=0)
     pipeline = make_pipeline(PatchScaler(), coder).fit(X)
     assert (
         imputation_score(pipeline, X)

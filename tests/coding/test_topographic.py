@@ -51,11 +51,9 @@ def test_objective_and_pooled_output_follow_the_groups(X):
     model = TopographicSparseCoder(
         20, alpha=0.1, epsilon=0.01, wrap=False, random_state=0
     ).fit(X)
-    codes, groups, score = (
-        model.transform(X),
-        grid_groups((4, 5), wrap=False),
-        model.score(X),
-    )
+    codes = model.transform(X)
+    groups = grid_groups((4, 5), wrap=False)
+    score = model.score(X)
     costs = [
         coding_cost(x - model.mean_, code, model.components_, groups, 0.1, 0.01)
         for x, code in zip(X, codes, strict=True)

@@ -1,0 +1,88 @@
+"""The forward and backward passes of a top-k autoencoder."""
+
+from typing import NamedTuple
+
+from skufldl._core.arrays import (
+    Array,
+    as_float64,
+    namespace,
+    squared_norm,
+)
+from skufldl._core.backprop import Weights
+from skufldl._core.blocks import Rows, Sums
+from skufldl._core.top_codes import (
+    by_latent,
+    dots_where_active,
+    firing_counts,
+    times,
+    top_codes,
+)
+
+_BLOCK_ROWS = 512
+
+
+def encode(X: Array, weights: Weights, count: int) -> Array:
+    """Return the codes of a block; on the host as a CSR array."""
+    activations = (X - weights.decoder_bias) @ weights.encoder.T
+    return top_codes(activations, weights.encoder_bias, count)
+
+
+def measure(rows: Rows, weights: Weights, count: int) -> tuple[float, Array]:
+    """Return the mean of half the squared error, and each latent's count of firings."""
+
+    def sums(X: Array) -> tuple[Array, Array]:
+        codes = encode(X, weights, count)
+        residual = times(codes, weights.decoder) + (weights.decoder_bias - X)
+        return squared_norm(as_float64(residual)), firing_counts(codes)
+
+    error, firings = rows.sum(sums, weights.encoder.shape[0], _BLOCK_ROWS)
+    return float(error) / (2 * len(rows)), firings
+
+
+class Network(NamedTuple):
+    """All that a forward and a backward pass need, and so all that a worker gets."""
+
+    encoder: Array  # without `emphasis`
+    bias: Array
+    emphasis: Array
+    decoder: Array
+    centre: Array
+    damping: Array
+    n_nonzero: int
+
+    def forward(self, X: Array) -> tuple[Array, Array, Array]:
+        inputs = X * namespace(X).exp(self.emphasis)
+        codes = top_codes(inputs @ self.encoder.T, self.bias, self.n_nonzero)
+        residual = times(codes, self.decoder)
+        residual += self.centre
+        residual -= X
+        return inputs, codes, residual
+
+    def gradients(self, batch: Rows) -> Sums:
+        """Return damped gradients, ordered as above; summed codes, error, firings."""
+        xp, k = namespace(self.encoder), self.encoder.shape[0]
+
+        def backward(X: Array) -> tuple[Array, ...]:
+            inputs, codes, residual = self.forward(X)
+            error = squared_norm(residual)
+            deltas = dots_where_active(codes, residual, self.decoder)
+            inputs *= self.damping
+            residual *= self.damping
+            by_emphasis = xp.sum(inputs * times(deltas, self.encoder), axis=0)
+            return codes, deltas, inputs, residual, by_emphasis, error
+
+        codes, deltas, inputs, residuals, by_emphasis, errors = zip(
+            *batch.map(backward, k, _BLOCK_ROWS), strict=True
+        )
+        codes_t, deltas_t = by_latent(codes), by_latent(deltas)
+        residual = xp.concat(residuals)
+        return (
+            times(deltas_t, xp.concat(inputs), batch.workers),
+            xp.sum(deltas_t, axis=1)[:, None],
+            (sum(by_emphasis) * self.damping)[None, :],
+            times(codes_t, residual, batch.workers),
+            xp.sum(residual, axis=0, keepdims=True),
+            xp.sum(codes_t, axis=1)[:, None],
+            sum(errors),
+            sum(map(firing_counts, codes)),
+        )
