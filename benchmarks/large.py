@@ -1,6 +1,6 @@
-"""Time fits on a memory map and on a Dask cluster, and print tables.
+"""Time fits on a memory map, a stream and a Dask cluster, and print tables.
 
-python -m benchmarks.large [memory-map] [dask]
+python -m benchmarks.large DATA [memory-map] [stream] [dask]
 """
 
 import argparse
@@ -77,6 +77,32 @@ def memory_map():
                 )
 
 
+def stream(data):
+    digits = np.load(data / "mnist.npz")["X_train"][:25_000] / np.float32(255)
+    patches = np.random.default_rng(0).permutation(white_patches(8, 55_000))
+    words = np.load(data / "wordnet-minilm.npz")["X"]
+    print("| Model | Rows | 1 pass | 3 passes | 5 passes | Time a pass | `fit` |")
+    for model, rows in [
+        (SparseAutoencoder(196, sparsity_target=0.1), digits),
+        (SparseCoder(256), patches),
+        (TopographicSparseCoder(121), patches),
+        (TopKAutoencoder(1024, n_nonzero_coefs=8), words),
+    ]:
+        held_out, X = np.split(rows, [5000])
+        whole, fit_seconds = timed(clone(model.set_params(random_state=0)).fit, X)
+        rng, ratios, seconds = np.random.default_rng(0), [], 0
+        for _ in range(5):
+            for batch in np.array_split(rng.permutation(X), len(X) // 256):
+                seconds += timed(model.partial_fit, batch)[1]
+            ratios.append(model.objective(held_out)[0] / whole.objective(held_out)[0])
+        print(
+            f"| `{model!r}` | {len(X):,} |",
+            *(f"{ratio:.3f} |" for ratio in ratios[::2]),
+            f"{seconds / 5:.1f} s | {fit_seconds:.1f} s |",
+            flush=True,
+        )
+
+
 def traffic(model, X):
     """Return the bytes out, and back from each chunk, in a fit's largest round."""
     sent, received = [], []
@@ -138,10 +164,16 @@ def dask():
 
 
 def main():
-    jobs = {"memory-map": memory_map, "dask": dask}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("jobs", nargs="*", default=jobs)
-    for name in parser.parse_args().jobs:
+    parser.add_argument("data", type=Path)
+    parser.add_argument("jobs", nargs="*")
+    options = parser.parse_args()
+    jobs = {
+        "memory-map": memory_map,
+        "stream": lambda: stream(options.data),
+        "dask": dask,
+    }
+    for name in options.jobs or jobs:
         jobs[name]()
 
 

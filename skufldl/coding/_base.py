@@ -46,7 +46,7 @@ _FLOAT32_GAP = 1e-4
 # Twice as many atoms as features, up to this many, unless the user says.
 _MAX_DEFAULT_ATOMS = 256
 # With this, a few passes over a few hundred rows or more come near to `fit`.
-_REPLAY = 10
+_REPLAY = 13
 
 
 class Coder(Learner):
