@@ -53,7 +53,8 @@ def race(name, held_out, X, k, count, seed):
     ours, seconds = time_to_reach(
         lambda n: TopKAutoencoder(k, **settings, max_iter=n).fit(X),
         lambda model: explained(model, held_out) >= goal,
-        start=max(1, len(X) // 700),
+        start=max(1, len(X) // 600),
+        growth=1.1,
     )
     return Result(
         f"Top-k `fit`, {name}, {k} latents, {count} non-zeros",

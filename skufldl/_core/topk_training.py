@@ -37,25 +37,25 @@ from skufldl._core.topk_network import Network, measure
 
 # The length of a typical first step for a row of each parameter, in its own units.
 _RATES = {
-    "decoder": 0.2,
+    "decoder": 0.25,
     "offset": 0.06,
-    "gain": 0.01,
-    "bias": 0.015,
+    "gain": 0.015,
+    "bias": 0.02,
     "emphasis": 0.02,
-    "centre": 0.02,
+    "centre": 0.03,
 }
 # Rates start to fall after about this many updates, and then as this power of them.
-_RATE_DELAY, _RATE_DECAY = 100, 0.7
+_RATE_DELAY, _RATE_DECAY = 25, 0.6
 # Atoms that fire together overshoot together, which momentum evens out.
 _MOMENTUM = 0.5
 # Each row's step is divided by the size of its gradients over about this many updates.
 _GRADIENT_MEMORY = 20
 # The average weighs update t as t to this power.
-_AVERAGING = 6
+_AVERAGING = 5
 # A latent is revived after silence for this many times the mean wait between firings.
 _PATIENCE, _STEPS_PER_REVIVAL = 100, 8
 # Atoms that start this far from their rows spread out better.
-_INITIAL_NOISE = 1.0
+_INITIAL_NOISE = 0.6
 # Latents are updated in slices this large: in cache, yet with little Python between.
 _SLICE_ENTRIES = 2**18
 # The mean residual of fewer rows than this is shrunk towards zero.
