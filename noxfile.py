@@ -35,7 +35,8 @@ def lowest(session):
     project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
     floors = project["dependencies"] + project["optional-dependencies"]["dask"]
     session.install("-e", ".[test]", *(floor.replace(">=", "==") for floor in floors))
-    session.run("pytest", *session.posargs)
+    # Old releases draw these from the new releases of their own dependencies.
+    session.run("pytest", "-W", "ignore::DeprecationWarning", *session.posargs)
 
 
 @nox.session

@@ -26,7 +26,7 @@ sphinx_gallery_conf = {
 html_theme = "pydata_sphinx_theme"
 html_title = project
 html_show_sourcelink = False
-html_sidebars = {"*": []}
+html_sidebars = {page: [] for page in ("index", "performance", "contributing")}
 html_theme_options = {"header_links_before_dropdown": 4}
 
 

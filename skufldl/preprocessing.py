@@ -128,7 +128,7 @@ class PatchScaler(_Preprocessor):
         The standard deviation of all training values, less their patch's mean.
     n_features_in_ : int
         Number of features seen in `fit`.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (`n_features_in_`,)
         Their names, if `X` had any.
 
     Examples
@@ -187,7 +187,7 @@ class ContrastNormalizer(_Preprocessor):
         The value used.
     n_features_in_ : int
         Number of features seen in `fit`.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (`n_features_in_`,)
         Their names, if `X` had any.
 
     Examples
@@ -242,7 +242,7 @@ class ZCA(_Preprocessor):
         The value used.
     n_features_in_ : int
         Number of features seen in `fit`.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (`n_features_in_`,)
         Their names, if `X` had any.
 
     Examples

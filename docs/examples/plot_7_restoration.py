@@ -11,7 +11,7 @@ import numpy as np
 from skufldl.datasets import load_photos
 from skufldl.image import denoise, inpaint
 
-photo, rng = load_photos(color=True)[2][80:280, 150:400], np.random.default_rng(0)
+photo, rng = load_photos(color=True)[0][20:220, 100:350], np.random.default_rng(0)
 noisy = photo + rng.normal(0, 0.1, photo.shape)
 holed = np.where(rng.random((*photo.shape[:2], 1)) < 0.6, np.nan, photo)
 images = {

@@ -2,7 +2,7 @@
 Learning from a stream
 ======================
 
-``partial_fit`` takes 200 patches at a time, and soon does as well as ``fit``.
+``partial_fit`` takes 200 patches at a time, and in one pass comes near to ``fit``.
 """
 
 import matplotlib.pyplot as plt

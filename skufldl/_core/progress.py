@@ -6,7 +6,15 @@ from typing import NamedTuple, TypeAlias
 
 
 class Objective(NamedTuple):
-    """The value of an objective, and the three terms that add up to it."""
+    """The value of an objective, and the three terms that add up to it.
+
+    Examples
+    --------
+    >>> from skufldl import SparseCoder
+    >>> coder = SparseCoder(alpha=1, dict_init=[[1.0]], max_iter=0).fit([[3.0]])
+    >>> coder.objective([[3.0]])
+    Objective(total=2.5, reconstruction=0.5, sparsity=2.0, weight_decay=0.0)
+    """
 
     total: float
     reconstruction: float

@@ -94,12 +94,12 @@ class SparseAutoencoder(Autoencoder):
         The output function used.
     n_iter_ : int
         Number of iterations run.
-    history_ : dict of arrays of shape (n_iter_,)
+    history_ : dict of arrays of shape (`n_iter_`,)
         The terms of `objective` after each iteration. On large data the first
         iterations work, and are measured, on a subset of the rows.
     n_features_in_ : int
         Number of features seen in `fit`.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (`n_features_in_`,)
         Their names, if `X` had any.
 
     Examples

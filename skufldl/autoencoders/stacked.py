@@ -94,11 +94,11 @@ class StackedAutoencoderClassifier(
         The weight decay used for each of them.
     n_iter_ : int
         Number of iterations run with the labels.
-    history_ : dict of arrays of shape (n_iter_,)
+    history_ : dict of arrays of shape (`n_iter_`,)
         ``total``, ``cross_entropy`` and ``weight_decay`` after each of those.
     n_features_in_ : int
         Number of features seen in `fit`.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (`n_features_in_`,)
         Their names, if `X` had any.
 
     Examples

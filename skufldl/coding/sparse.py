@@ -91,11 +91,11 @@ class SparseCoder(Coder):
         The weight used for the penalty. 0 with `n_nonzero_coefs`.
     n_iter_ : int
         Number of dictionary updates made.
-    history_ : dict of arrays of shape (n_iter_,)
+    history_ : dict of arrays of shape (`n_iter_`,)
         The terms of `objective` on each mini-batch, before its update.
     n_features_in_ : int
         Number of features seen in `fit`.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (`n_features_in_`,)
         Their names, if `X` had any.
 
     Examples

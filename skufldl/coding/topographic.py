@@ -100,11 +100,11 @@ class TopographicSparseCoder(Coder):
         The grid used.
     n_iter_ : int
         Number of dictionary updates made.
-    history_ : dict of arrays of shape (n_iter_,)
+    history_ : dict of arrays of shape (`n_iter_`,)
         The terms of `objective` on each mini-batch, before its update.
     n_features_in_ : int
         Number of features seen in `fit`.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (`n_features_in_`,)
         Their names, if `X` had any.
 
     Examples

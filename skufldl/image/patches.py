@@ -47,7 +47,7 @@ class PatchExtractor(ClassNamePrefixFeaturesOutMixin, FloatTransformer):
         Their number of channels.
     n_features_in_ : int
         Number of columns seen in `fit`, if it was given flat rows.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (`n_features_in_`,)
         Their names, if they had any.
 
     Examples
