@@ -36,7 +36,8 @@ def lowest(session):
     floors = project["dependencies"] + project["optional-dependencies"]["dask"]
     session.install("-e", ".[test]", *(floor.replace(">=", "==") for floor in floors))
     # Old releases draw these from the new releases of their own dependencies.
-    session.run("pytest", "-W", "ignore::DeprecationWarning", *session.posargs)
+    quiet = {"PYTEST_ADDOPTS": "-W ignore::DeprecationWarning"}
+    session.run("pytest", *session.posargs, env=quiet)
 
 
 @nox.session

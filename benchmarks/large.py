@@ -14,6 +14,7 @@ import cloudpickle
 import dask.array as da
 import numpy as np
 import psutil
+from dask import config
 from distributed import Client, LocalCluster, wait
 from sklearn.base import clone
 
@@ -121,17 +122,20 @@ def traffic(model, X):
 
 
 def dask():
-    X, short = white_patches(16, 1_000_000), {"tol": 0, "random_state": 0}
+    X, short = white_patches(16, 800_000), {"tol": 0, "random_state": 0}
     held_out = white_patches(16, 5000, seed=1)
-    large = {"batch_size": 65_536, "max_iter": 20, **short}
+    large = {"batch_size": 65_536, "max_iter": 10, **short}
     models = [
-        SparseAutoencoder(100, max_iter=12, **short),
+        SparseAutoencoder(100, max_iter=8, **short),
         SparseCoder(512, **large),
         TopographicSparseCoder(256, **large),
         TopKAutoencoder(1024, **large),
-        SparseCoder(512, max_iter=100, **short),
+        SparseCoder(512, max_iter=50, **short),
     ]
     options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+    options["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}
+    # Dask's own setting makes the workers fetch every temporary array from the kernel.
+    config.set({"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None})
     with LocalCluster(n_workers=2, **options) as workers, Client(workers) as client:
         futures = client.scatter(np.split(X, 8))
         chunks = [

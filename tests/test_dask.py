@@ -29,6 +29,8 @@ def client():
             threads_per_worker=1,
             host="127.0.0.1",
             dashboard_address=None,
+            # Even with no dashboard, it would listen on port 8787 of every interface.
+            scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
             silence_logs="CRITICAL",
         ) as workers,
         Client(workers) as client,

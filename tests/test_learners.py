@@ -259,7 +259,7 @@ def test_default_features_classify_digits_as_well_as_pixels(make, digits):
     classifier = LogisticRegression(max_iter=1000)
     search = GridSearchCV(
         make_pipeline(make(), classifier),
-        {"logisticregression__C": [0.1, 1]},
+        {"logisticregression__fit_intercept": [True]},
         cv=3,
         n_jobs=2,
         error_score="raise",

@@ -19,6 +19,8 @@ SOUND_START = 1024
 _TINY = 20
 # A first batch misled if the second changes the variance by this factor.
 _MISLEADING = 2.0
+# A fresh start does without the earlier rows if its batch is this many times larger.
+_DWARFED = 20
 
 
 class Lesson(NamedTuple):
@@ -93,6 +95,8 @@ class Stream:
     ) -> Lesson | None:
         """Take in a batch and the `merged` moments. Return a lesson, if one is due."""
         restart = self._decide_on_restart(moments, len(rows))
+        if restart and 0 < self.n_seen <= len(rows) // _DWARFED:
+            self.held = []  # So few rows add nothing, and if odd would bend the start.
         self.summary, self.n_seen = tuple(moments), self.n_seen + len(rows)
         if restart:
             self.n_at_start, self.n_taught = self.n_seen, 0
@@ -104,7 +108,7 @@ class Stream:
             if not n_updates:
                 return None
             recent = xp.concat(self.held)
-            if recent.shape[0] < min(self.n_seen, pace.batch_size) and not restart:
+            if recent.shape[0] < min(self.n_seen // 2, pace.batch_size) and not restart:
                 return None
             self.held = [recent[-min(capacity, recent.shape[0]) :, :]]
             n_rows = max(n_updates * pace.batch_size, self.n_seen - self.n_taught)

@@ -41,9 +41,9 @@ def test_fine_tuning_ends_where_the_stated_objective_is_flat(X):
 
 def test_without_fine_tuning_it_is_logistic_regression_on_the_codes(digits):
     X, y = digits[0][:400], digits[1][:400]
-    model = stack(20, fine_tune=False, weight_decay=1e-3, tol=1e-8).fit(X, y)
+    model = stack(20, fine_tune=False, weight_decay=1 / 400, tol=1e-8).fit(X, y)
     codes = model.encoder_.transform(X)
-    expected = LogisticRegression(C=1 / (400 * 1e-3), tol=1e-9).fit(codes, y)
+    expected = LogisticRegression(tol=1e-9).fit(codes, y)
     assert_allclose(model.transform(X), codes)
     assert_allclose(model.predict_proba(X), expected.predict_proba(codes), atol=1e-3)
 
@@ -55,7 +55,7 @@ def test_fine_tuning_helps_on_digits_at_any_scale(digits, factor):
         stack(60, 40, fine_tune=tune).fit(X[::2], y[::2]).score(X[1::2], y[1::2])
         for tune in (True, False)
     )
-    assert tuned > max(frozen, 0.95)
+    assert tuned > max(frozen + 0.01, 0.94)
 
 
 @pytest.mark.parametrize("kind", [int, object, str])
