@@ -70,8 +70,9 @@ def compare_defaults(data, names, sizes):
     for name in names:
         held_out, X = load(data, name)
         for k, count in sizes:
-            # The coder's steps grow with the square of k, and at 4,096 take minutes.
-            for learner in [TopKAutoencoder, SparseCoder][: 2 if k <= 1024 else 1]:
+            # The coder takes minutes at the smallest size, and grows as k squared.
+            with_coder = (name, k, count) == (NAMES[0], *SIZES[0])
+            for learner in [TopKAutoencoder, SparseCoder][: 1 + with_coder]:
                 model = learner(k, n_nonzero_coefs=count, sparse_output=True)
                 seconds = timed(model.set_params(random_state=0).fit, X)[1]
                 codes, coding_seconds = timed(model.transform, X)

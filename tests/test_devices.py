@@ -61,6 +61,25 @@ def test_same_algorithm_gives_the_same_model(move, digits, model, dtype):
     assert np.linalg.norm(codes - expected) < 0.01 * np.linalg.norm(expected)
 
 
+@pytest.mark.parametrize(
+    "model",
+    [
+        skufldl.SparseAutoencoder(9, random_state=0),
+        TopographicSparseCoder(9, random_state=0),
+        skufldl.TopKAutoencoder(16, n_nonzero_coefs=3, random_state=0),
+        skufldl.ZCA(),
+    ],
+    ids=lambda model: type(model).__name__,
+)
+def test_stream_rebuilds_rows_as_well(move, digits, model):
+    X, errors = digits[0][:150], []
+    for place in (np.asarray, move):
+        streamed = clone(model).partial_fit(place(X[:100])).partial_fit(place(X[100:]))
+        rebuilt = to_numpy(streamed.inverse_transform(streamed.transform(place(X))))
+        errors.append(np.mean((rebuilt - X) ** 2))
+    assert errors[1] == pytest.approx(errors[0], rel=0.1, abs=1e-9)
+
+
 def test_missing_entries_give_equally_good_codes(move, X):
     X[np.random.default_rng(1).random(X.shape) < 0.1] = np.nan
     model = SparseCoder(
@@ -115,6 +134,7 @@ def test_convolution_gives_the_same_features(move, last, pooling):
         stride=(1, 2),
         n_patches=500,
         pooling=pooling,
+        pool_overlap=0.5,
         power=0.5,
         random_state=0,
     )
