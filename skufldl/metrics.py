@@ -38,6 +38,8 @@ __all__ = [
 _SEARCH_ROWS = 2048
 # More would ask for another alpha than complete rows do; fewer would be noisy.
 _HIDDEN_SHARE = 0.1
+# Users make holes with small seeds, and the same seed would hide only those holes.
+_HIDING_SEED = 0x5CA1AB1E
 
 
 def topographic_order(model: Any, X: Any, y: Any = None) -> float:
@@ -100,7 +102,8 @@ def topographic_order(model: Any, X: Any, y: Any = None) -> float:
 
 def _imputation_errors(coder: Coder, mean: Array, rows: Rows) -> tuple[float, float]:
     """Return the squared errors, on hidden entries, of the coder and of the mean."""
-    xp, rng, error, scatter = namespace(mean), np.random.default_rng(0), 0.0, 0.0
+    xp, rng = namespace(mean), np.random.default_rng(_HIDING_SEED)
+    error = scatter = 0.0
     for block in rows.map(lambda block: block):
         hidden = beside(block, rng.random(block.shape) < _HIDDEN_SHARE)
         rebuilt = coder._rebuild(xp.where(hidden, xp.nan, block))

@@ -137,3 +137,10 @@ def test_imputation_score_hides_entries_at_the_coders_input(digits):
     )
     with pytest.raises(ValueError, match="PatchScaler cannot encode rows with holes"):
         imputation_score(pipeline[0], X)
+
+
+def test_imputation_score_hides_other_entries_than_a_seeded_user_did(digits):
+    X = digits[0][:300].copy()
+    X[np.random.default_rng(0).random(X.shape) < 0.1] = np.nan
+    model = SparseCoder(20, max_iter=10, tol=0, random_state=0).fit(X)
+    assert imputation_score(model, X) > 0.3
