@@ -22,7 +22,6 @@ from skufldl._core.arrays import (
 from skufldl._core.blocks import Rows, open_rows
 from skufldl._core.moments import (
     Moments,
-    measure_moments,
     merge_moments,
     normalize_contrast,
     remove_row_means,
@@ -34,10 +33,10 @@ from skufldl._estimator.parameters import check_number
 from skufldl._estimator.validation import (
     check_floats,
     check_no_jump,
-    check_no_outliers,
     check_rows,
     check_same_library,
     check_width,
+    checked_moments,
     fitted_beside,
     spread_of,
     unchanged_on_failure,
@@ -103,7 +102,7 @@ class _Preprocessor(OneToOneFeatureMixin, RowTransformer, ABC):
 
 
 def _mean_row_variance(rows: Rows, parameter: str = "") -> float:
-    check_no_outliers(rows, measure_moments(rows), parameter)
+    checked_moments(rows, parameter)
     (total,) = rows.sum(
         lambda block: (squared_norm(remove_row_means(as_float64(block))),)
     )
@@ -321,10 +320,7 @@ class ZCA(_Preprocessor):
         self._whiten(*self._measure(rows), rows.first().dtype, is_final=True)
 
     def _measure(self, rows: Rows) -> tuple[Moments, Array]:
-        moments = measure_moments(rows)
-        spread_of(moments.variance)
-        if self.epsilon == "auto":
-            check_no_outliers(rows, moments, "epsilon")
+        moments = checked_moments(rows, "epsilon" if self.epsilon == "auto" else None)
 
         def scatter(block: Array) -> tuple[Array]:
             centred = as_float64(block) - moments.mean

@@ -64,6 +64,24 @@ def test_odd_first_batch_spoils_nothing(model, white_patches, first):
         assert getattr(odd, name, 0) == pytest.approx(getattr(plain, name, 0), rel=0.1)
 
 
+def test_blank_first_batch_gives_way_to_small_ones(model, white_patches):
+    X = white_patches(6, 5000)
+    plain = feed(clone(model), X, 100, 3)
+    odd = feed(model.partial_fit(0 * X), X, 100, 3)
+    assert odd.score(X) == pytest.approx(plain.score(X), abs=0.03)
+
+
+@pytest.mark.parametrize("n_first", [500, 10_000])
+def test_one_wild_row_does_not_overturn_the_first_batch(model, white_patches, n_first):
+    X = white_patches(6, n_first)
+    typical = X[np.argsort(X.std(axis=1))[[3 * n_first // 4]]]
+    score, before = model.partial_fit(X).score(X), pickle.dumps(model)
+    with pytest.raises(ValueError, match="would raise the variance"):
+        model.partial_fit(1e5 * typical)
+    assert pickle.dumps(model) == before
+    assert model.partial_fit(1.5 * n_first**0.5 * typical).score(X) > 0.8 * score
+
+
 def test_default_size_does_not_follow_the_first_batch(model, X):
     if not isinstance(model, SparseAutoencoder):
         model.set_params(n_components=None)

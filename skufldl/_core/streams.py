@@ -19,7 +19,7 @@ SOUND_START = 1024
 _TINY = 20
 # A first batch misled if the second changes the variance by this factor.
 _MISLEADING = 2.0
-# A fresh start does without the earlier rows if its batch is this many times larger.
+# Rows have no say in a start beside this many times as many.
 _DWARFED = 20
 
 
@@ -82,6 +82,15 @@ class Stream:
         """Whether the rows seen are so few that every batch starts afresh."""
         return self.is_provisional and self.n_seen < _TINY
 
+    @property
+    def is_blank(self) -> bool:
+        """Whether it began with many rows, all alike, which are best forgotten."""
+        return self.is_provisional and not self.is_tiny and self.moments.variance == 0
+
+    def may_be_overturned(self, n_rows: int) -> bool:
+        """Tell whether that many rows could show that the earlier ones misled."""
+        return self.is_provisional and self.n_seen <= _DWARFED * n_rows
+
     def merged(self, batch: Moments, n_rows: int) -> Moments:
         """Return what `moments` would be after this batch."""
         if not self.n_seen:
@@ -95,7 +104,7 @@ class Stream:
     ) -> Lesson | None:
         """Take in a batch and the `merged` moments. Return a lesson, if one is due."""
         restart = self._decide_on_restart(moments, len(rows))
-        if restart and 0 < self.n_seen <= len(rows) // _DWARFED:
+        if restart and self.n_seen <= len(rows) // _DWARFED:
             self.held = []  # So few rows add nothing, and if odd would bend the start.
         self.summary, self.n_seen = tuple(moments), self.n_seen + len(rows)
         if restart:
@@ -122,9 +131,9 @@ class Stream:
         if self.is_tiny or not self.is_provisional:
             return self.is_tiny
         low, high = sorted([self.moments.variance, moments.variance])
-        if high > _MISLEADING * low:
+        if high > _MISLEADING * low and self.may_be_overturned(n_rows):
             return True
         if self.n_at_start < SOUND_START:
             return self.n_seen + n_rows >= 2 * self.n_at_start
-        self.is_provisional = high == 0
+        self.is_provisional = False
         return False

@@ -25,10 +25,10 @@ from skufldl._estimator.parameters import check_option
 from skufldl._estimator.validation import (
     check_floats,
     check_no_jump,
-    check_no_outliers,
     check_rows,
     check_same_library,
     check_width,
+    checked_moments,
     spread_of,
     unchanged_on_failure,
 )
@@ -94,9 +94,10 @@ class Learner(ClassNamePrefixFeaturesOutMixin, IterativeMixin, RowTransformer, A
             unchanged_on_failure(self),
             self._open(X, "partial_fit", reset=not stream.n_seen) as rows,
         ):
+            stream = Stream() if stream.is_blank else stream
             moments = stream.merged(self._measure(rows), len(rows))
             if stream.n_seen:
-                self._check_batch(stream, moments)
+                self._check_batch(stream, moments, len(rows))
             rng = default_rng(self.random_state)
             if lesson := stream.add(rows, moments, self._pace(), rng):
                 steps: list[Objective] = []
@@ -237,16 +238,12 @@ class Learner(ClassNamePrefixFeaturesOutMixin, IterativeMixin, RowTransformer, A
         return open_rows(X, self.n_jobs, learns=method == "partial_fit")
 
     def _measure(self, rows: Rows) -> Moments:
-        moments = measure_moments(rows)
-        spread_of(moments.variance)
-        if (parameters := self._scaled_parameters()) is not None:
-            check_no_outliers(rows, moments, parameters)
-        return moments
+        return checked_moments(rows, self._scaled_parameters())
 
-    def _check_batch(self, stream: Stream, moments: Moments) -> None:
+    def _check_batch(self, stream: Stream, moments: Moments, n_rows: int) -> None:
         """Refuse a batch that would bring the stream to these moments."""
         spread_of(moments.variance)
-        if not stream.is_provisional:
+        if not stream.may_be_overturned(n_rows):
             check_no_jump(stream.moments, moments)
 
     @abstractmethod

@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from skufldl._core.arrays import Array, cast, float_dtype, is_on_device, namespace
 from skufldl._core.blocks import Rows
-from skufldl._core.moments import Moments, bulk_variance
+from skufldl._core.moments import Moments, bulk_variance, measure_moments
 from skufldl._estimator.lazy import map_rows, stand_in
 
 # Penalties scale with up to the fourth power of the spread, which must stay finite.
@@ -85,7 +85,16 @@ def spread_of(variance: float) -> float:
     return spread
 
 
-def check_no_outliers(rows: Rows, moments: Moments, parameters: str = "") -> None:
+def checked_moments(rows: Rows, scaled_parameters: str | None) -> Moments:
+    """Return moments fit to scale the named parameters by; None says there are none."""
+    moments = measure_moments(rows)
+    spread_of(moments.variance)
+    if scaled_parameters is not None:
+        _check_no_outliers(rows, moments, scaled_parameters)
+    return moments
+
+
+def _check_no_outliers(rows: Rows, moments: Moments, parameters: str) -> None:
     """Refuse to scale parameters by a variance that a few wild values account for."""
     if len(rows) < _MIN_ROWS_FOR_OUTLIERS:
         return

@@ -156,10 +156,10 @@ class SparseAutoencoder(Autoencoder):
     def _pace(self) -> Pace:
         return STREAM_PACE
 
-    def _check_batch(self, stream: Stream, moments: Moments) -> None:
+    def _check_batch(self, stream: Stream, moments: Moments, n_rows: int) -> None:
         if not stream.is_tiny or self.output_activation != "auto":
             self._check_output_reaches(moments)
-        super()._check_batch(stream, moments)
+        super()._check_batch(stream, moments, n_rows)
 
     def _fit(self, lesson: Lesson, report: Report) -> bool:
         rows, moments, rng = lesson.rows, lesson.moments, lesson.rng

@@ -8,14 +8,13 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, clone
 from skufldl._core.arrays import Array, as_float64, namespace
 from skufldl._core.blocks import open_rows
 from skufldl._core.filter_bank import soft_threshold
-from skufldl._core.moments import measure_moments
 from skufldl._estimator.base import RowTransformer
 from skufldl._estimator.lazy import lazy_on_dask
 from skufldl._estimator.parameters import check_number, check_option
 from skufldl._estimator.validation import (
-    check_no_outliers,
     check_rows,
     check_same_library,
+    checked_moments,
     fitted_beside,
     unchanged_on_failure,
 )
@@ -148,7 +147,7 @@ class ThresholdEncoder(ClassNamePrefixFeaturesOutMixin, RowTransformer):
             return xp.sum(squares), xp.sum(squares**2)
 
         with open_rows(X, None) as rows:
-            check_no_outliers(rows, measure_moments(rows), "threshold")
+            checked_moments(rows, "threshold")
             sample = rows.thinned(math.ceil(len(rows) / _SAMPLE_ROWS))
             weight, total = map(float, sample.sum(sums, filters.shape[0]))
         return math.sqrt(total / weight) if weight else 0.0
