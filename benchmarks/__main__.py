@@ -1,87 +1,60 @@
-"""Time skufldl against its peers on this machine's CPU, and print a table.
-
-python -m benchmarks DATA [JOB ...]
-"""
+"""Time skufldl and its peers, and write the performance page's tables and plots."""
 
 import argparse
-from functools import partial
+import shutil
+import tempfile
 from pathlib import Path
 
-import numpy as np
+from benchmarks import page
+from benchmarks.checks import CHECKS
+from benchmarks.jobs import JOBS, Heat
 
-from benchmarks import convolution, embeddings, learners
-from benchmarks.harness import report, white_patches
-from skufldl import PatchScaler
-
-
-def autoencoder_problems(data):
-    """Return the UFLDL exercises' two problems, with their settings."""
-    names = "sparsity_target", "sparsity_weight", "weight_decay"
-    patches = PatchScaler().fit_transform(white_patches(8, 10_000))
-    digits = np.load(data / "mnist.npz")["X_train"][:10_000].reshape(10_000, -1) / 255
-    return [
-        (patches, 25, dict(zip(names, (0.01, 3, 1e-4), strict=True))),
-        (digits, 196, dict(zip(names, (0.1, 3, 3e-3), strict=True))),
-    ]
+PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
 
 
-def convolution_problems(data):
-    cifar, mnist = (
-        np.load(data / f"{name}.npz")["X_test"] for name in ("cifar10", "mnist")
-    )
-    sizes = 1, 2, 4, 8, 16, 64
-    return [
-        (mnist[:5000, ..., None], 300, 5, 4, sizes),
-        (cifar[:5000], 300, 5, 4, sizes),
-        (cifar[:2000], 800, 6, 3, sizes),
-    ]
-
-
-DICTIONARIES = [(8, 256, 0.15), (16, 512, 0.3)]  # Patch size, atoms and alpha.
-# For each job, its function and the function that lists its cases.
-JOBS = {
-    "autoencoder": (learners.autoencoder, autoencoder_problems),
-    "cost": (
-        learners.cost_function,
-        lambda data: [
-            (*case, peer)
-            for case in autoencoder_problems(data)
-            for peer in ("Row-by-row loop", "Plain NumPy")
-        ],
-    ),
-    "lasso": (
-        learners.lasso,
-        lambda _: [
-            (*case, dtype) for case in DICTIONARIES for dtype in ("float32", "float64")
-        ],
-    ),
-    "dictionary": (learners.dictionary, lambda _: DICTIONARIES),
-    "topographic": (learners.topographic, lambda _: [(8, 11), (16, 16)]),
-    "convolution": (partial(convolution.transform, repeats=3), convolution_problems),
-    "topk": (
-        embeddings.race,
-        lambda data: [
-            (name, *embeddings.load(data, name), *size)
-            for name in embeddings.NAMES
-            for size in embeddings.SIZES
-        ],
-    ),
-}
+def run_job(name, options):
+    """Yield the lines of a job's section."""
+    job, plotted = JOBS[name], []
+    heats = job.heats
+    if options.quick:
+        heats = [Heat(heat.race, heat.goal, [job.quick]) for heat in heats]
+    yield from page.header(*page.RACE_COLUMNS)
+    for heat in heats:
+        for case in heat.cases:
+            results = list(heat.race(case, options.data, range(options.seeds)))
+            yield from page.race_rows(results, heat.goal)
+            if heat is heats[0]:
+                plotted.append(results[: len(results) // options.seeds])
+    if job.quality:
+        picture = f"performance-{name}.png"
+        page.plot(plotted, job.quality, options.page.with_name(picture))
+        yield from ("", f"![{job.quality} against time]({picture})")
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="folder of mnist.npz and cifar10.npz")
-    parser.add_argument(
-        "jobs", nargs="*", default=JOBS, help=f"any of {', '.join(JOBS)}"
-    )
-    parser.add_argument("--seeds", type=int, default=3)
+    names = [*JOBS, *CHECKS]
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    add = parser.add_argument
+    add("jobs", nargs="*", default=names, help=f"any of {', '.join(names)}")
+    source = parser.add_mutually_exclusive_group(required=True).add_argument
+    source("--data", type=Path, help="the folder of data files")
+    source("--quick", action="store_true", help="try tiny cases on a copy of the page")
+    add("--seeds", type=int, default=3)
     options = parser.parse_args()
-    report(
-        [job(*case, seed) for seed in range(options.seeds)]
-        for job, cases in [JOBS[name] for name in options.jobs]
-        for case in cases(options.data)
-    )
+    if unknown := set(options.jobs) - set(names):
+        parser.error(f"there is no job named {unknown.pop()!r}")
+    with tempfile.TemporaryDirectory() as folder:
+        options.page = PAGE
+        if options.quick:
+            options.page, options.seeds = Path(shutil.copy(PAGE, folder)), 1
+        for name in options.jobs:
+            lines = []
+            for line in (
+                run_job(name, options) if name in JOBS else CHECKS[name](options)
+            ):
+                print(line, flush=True)
+                lines.append(line)
+            page.replace_section(options.page, name, lines)
 
 
 if __name__ == "__main__":

@@ -1,25 +1,22 @@
-"""`TopKAutoencoder` against PyTorch, and beside `SparseCoder`, on real embeddings.
+"""Compare `TopKAutoencoder` and `SparseCoder` on embeddings, and read some latents.
 
-``python -m benchmarks DATA topk`` has the race. ``python -m benchmarks.embeddings
-DATA`` compares our two learners at their defaults, and reads some latents.
+python -m benchmarks.embeddings DATA
 """
 
 import argparse
 from pathlib import Path
 
 import numpy as np
-import torch
 from sklearn.svm import LinearSVC
 
 from benchmarks import scoring
-from benchmarks.harness import Result, time_to_reach, timed
-from benchmarks.peers import topk as peer
+from benchmarks.harness import timed
 from skufldl import SparseCoder, TopKAutoencoder
 from skufldl.metrics import dictionary_similarity, top_activating_rows
 
 NAMES = "wordnet-minilm", "cifar10-dinov2"
 SIZES = [(1024, 8), (1024, 32), (4096, 8), (4096, 32)]
-N_HELD_OUT, PEER_EPOCHS, PEER_RATES = 5000, 8, (0.01, 0.02)
+N_HELD_OUT = 5000
 
 
 def load(data, name):
@@ -29,40 +26,6 @@ def load(data, name):
 
 def explained(model, X):
     return scoring.explained_variance(X, model.inverse_transform(model.transform(X)))
-
-
-def race(name, held_out, X, k, count, seed):
-    data = torch.from_numpy(X)
-
-    def trial(network):
-        peer.fit(data[:1024], k, count, 1, 0.01, network=network)
-        return timed(peer.fit, data[:10_240], k, count, 1, 0.01, network=network)[1]
-
-    def run(rate):
-        torch.manual_seed(seed)
-        rebuild, seconds = timed(
-            peer.fit, data, k, count, PEER_EPOCHS, rate, network=peer.NETWORKS[fastest]
-        )
-        rebuilt = rebuild(torch.from_numpy(held_out))
-        return scoring.explained_variance(held_out, rebuilt), seconds
-
-    fastest = min(peer.NETWORKS, key=lambda name: trial(peer.NETWORKS[name]))
-    goal, peer_seconds = max(map(run, PEER_RATES))
-    settings = {"n_nonzero_coefs": count, "tol": 0, "random_state": seed}
-    TopKAutoencoder(k, **settings, max_iter=1).fit(X[:2000])
-    ours, seconds = time_to_reach(
-        lambda n: TopKAutoencoder(k, **settings, max_iter=n).fit(X),
-        lambda model: explained(model, held_out) >= goal,
-        start=max(1, len(X) // 600),
-        growth=1.1,
-    )
-    return Result(
-        f"Top-k `fit`, {name}, {k} latents, {count} non-zeros",
-        fastest,
-        peer_seconds,
-        seconds,
-        f"{goal:.4f}, {explained(ours, held_out):.4f}",
-    )
 
 
 def compare_defaults(data, names, sizes):

@@ -11,54 +11,56 @@ from functools import partial
 
 os.environ["SCIPY_ARRAY_API"] = "1"
 
-import numpy as np
 import sklearn
 import torch
 
-from benchmarks import convolution, scoring
-from benchmarks.harness import Result, report, time_to_reach, timed, white_patches
+from benchmarks import page, scoring
+from benchmarks.harness import Ladder, Result, time_to, timed
+from benchmarks.inputs import white_patches
 from benchmarks.peers import pytorch, ufldl
 from benchmarks.peers import topk as topk_peer
+from benchmarks.races import convolution
 from skufldl import (
     ZCA,
-    PatchExtractor,
     PatchScaler,
     SparseAutoencoder,
     SparseCoder,
     TopKAutoencoder,
     TopographicSparseCoder,
 )
-from skufldl.datasets import load_photos
 
+DEVICE = "cuda"
 TIMING = {"wait": torch.cuda.synchronize, "repeats": 3}
-on_gpu = partial(torch.as_tensor, dtype=torch.float32, device="cuda")
+on_gpu = partial(torch.as_tensor, dtype=torch.float32, device=DEVICE)
+
+
+def _climb(run, loss, goal, start, patience):
+    """Return our time to the goal, and the loss that we ended at."""
+    points = Ladder(start, 1.3, **TIMING).climb(run, loss, goal, patience)
+    return time_to(goal, points), points[-1].loss
 
 
 def autoencoder(size, n_rows, k):
-    X = PatchScaler().fit_transform(white_patches(size, n_rows))
+    X = on_gpu(PatchScaler().fit_transform(white_patches(size, n_rows)))
     settings = {"sparsity_target": 0.01, "sparsity_weight": 3, "weight_decay": 1e-4}
-    start, data = ufldl.initial_weights(size**2, k, 0), on_gpu(X)
-    pytorch.fit_autoencoder(data, start, **settings, max_iter=3)
-    theirs, peer_seconds = timed(
-        pytorch.fit_autoencoder, data, start, **settings, **TIMING
-    )
-    goal = scoring.autoencoder_cost(theirs, X, settings)
-    ours, seconds = time_to_reach(
-        lambda n: SparseAutoencoder(
-            k, **settings, max_iter=n, tol=0, random_state=0
-        ).fit(data),
-        lambda model: model.objective(data).total <= goal,
-        **TIMING,
-    )
-    reached = scoring.autoencoder_cost(scoring.weights_of(ours), X, settings)
-    job = f"Autoencoder {size**2}-{k}, {n_rows:,} rows"
-    return Result(
-        job,
-        "L-BFGS, 400 iterations",
+    problem = pytorch.AutoencoderProblem(*settings.values(), settings["weight_decay"])
+    start = X, ufldl.initial_weights(size**2, k, 0), problem
+    pytorch.autoencoder_by_lbfgs(*start, 3)
+    theirs, peer_seconds = timed(pytorch.autoencoder_by_lbfgs, *start, 400, **TIMING)
+    loss = partial(scoring.autoencoder_cost, X=X[:10_000], problem=problem)
+    model = SparseAutoencoder(k, **settings, tol=0, random_state=0)
+    seconds, reached = _climb(
+        lambda n: scoring.weights_of(model.set_params(max_iter=n).fit(X)),
+        loss,
+        goal := loss(theirs),
+        8,
         peer_seconds,
-        seconds,
+    )
+    job, quality = (
+        f"Autoencoder {size**2}-{k}, {n_rows:,} rows",
         f"{goal:.4f}, {reached:.4f}",
     )
+    return Result(job, "L-BFGS, 400 iterations", peer_seconds, seconds, quality)
 
 
 def coder_jobs(coder, k, alpha, V):
@@ -79,29 +81,29 @@ def coder_jobs(coder, k, alpha, V):
     theirs, peer_seconds = timed(peer, rate, **TIMING)
     goal = cost(theirs)
     settings = {"alpha": alpha, "center": False, "tol": 0, "random_state": 0}
-    ours, seconds = time_to_reach(
-        lambda n: coder(k, **settings, batch_size=8192, max_iter=n).fit(X).components_,
-        lambda D: cost(D) <= goal,
-        start=40,
-        limit=400,
-        growth=1.4,
-        **TIMING,
+    model = coder(k, **settings, batch_size=8192)
+    seconds, reached = _climb(
+        lambda n: model.set_params(max_iter=n).fit(X).components_,
+        cost,
+        goal,
+        40,
+        peer_seconds,
     )
-    quality = f"{goal:.4f}, {cost(ours):.4f}"
+    ours, quality = model.components_, f"{goal:.4f}, {reached:.4f}"
     yield Result(
         f"{name} fit, 256-{k}", "400 steps of Adam", peer_seconds, seconds, quality
     )
 
     codes, seconds = timed(solver(ours).transform, held_out, **TIMING)
     goal = cost(ours, codes)
-    theirs, peer_seconds = time_to_reach(
+    peer_seconds, reached = _climb(
         partial(pytorch.sparse_codes, held_out, ours, alpha, groups),
-        lambda codes: cost(ours, codes) <= goal * (1 + 1e-5),
-        start=20,
-        limit=2000,
-        **TIMING,
+        partial(cost, ours),
+        goal * (1 + 1e-5),
+        20,
+        20 * seconds,
     )
-    quality = f"{cost(ours, theirs):.5f}, {goal:.5f}"
+    quality = f"{reached:.5f}, {goal:.5f}"
     yield Result(
         f"{name} transform, 100,000 rows",
         "Accelerated descent",
@@ -129,15 +131,14 @@ def topk(k, count):
         "tol": 0,
         "random_state": 0,
     }
-    ours, seconds = time_to_reach(
+    seconds, reached = _climb(
         lambda n: TopKAutoencoder(k, **settings, max_iter=n).fit(X),
-        lambda model: model.score(held_out) >= goal,
-        start=50,
-        limit=700,
-        growth=1.4,
-        wait=TIMING["wait"],
+        lambda model: -model.score(held_out),
+        -goal,
+        50,
+        peer_seconds,
     )
-    quality = f"explained {goal:.4f}, {ours.score(held_out):.4f}"
+    quality = f"explained {goal:.4f}, {-reached:.4f}"
     return Result(
         f"`TopKAutoencoder` 400-{k}, {count} non-zeros",
         "8 epochs of Adam",
@@ -168,13 +169,8 @@ def results():
     yield from coder_jobs(TopographicSparseCoder, 256, 0.04, ufldl.torus_groups(16))
     yield topk(4096, 32)
     yield whitening()
-    crops = PatchExtractor(32, n_patches=20_000, random_state=0).fit_transform(
-        load_photos(color=True)
-    )
-    images = torch.as_tensor(
-        np.uint8(255 * crops).reshape(-1, 32, 32, 3), device="cuda"
-    )
-    yield convolution.transform(images, 800, 6, 3, (64, 256, 1024), 0, **TIMING)
+    images = torch.as_tensor(convolution.photograph_crops(32, 20_000), device=DEVICE)
+    yield convolution.race(images, 800, 6, 3, (64, 256, 1024), 0, **TIMING)
 
 
 def main():
@@ -189,7 +185,9 @@ def main():
         "tests/test_devices.py",
     ]
     with sklearn.config_context(array_api_dispatch=True):
-        report([result] for result in results())
+        print(*page.header(*page.RACE_COLUMNS), sep="\n")
+        for result in results():
+            print(*page.race_rows([result], 2), flush=True)
     sys.exit(subprocess.run(check).returncode)
 
 

@@ -1,22 +1,28 @@
-"""Timing, data and reporting that the benchmarks share."""
+"""How contestants are timed, and what is kept of a race."""
 
+import math
 import time
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
-from skufldl import PatchExtractor
-from skufldl.datasets import load_photos
-from skufldl.image import whiten_images
+
+class Point(NamedTuple):
+    seconds: float
+    loss: float  # Lower is better.
 
 
 class Result(NamedTuple):
-    job: str
+    case: str
     peer: str
     peer_seconds: float
-    our_seconds: float
+    our_seconds: float  # Infinite if we never reached the peer's quality.
     quality: str
+    curves: tuple = ()  # Pairs of a contestant's name and its points.
+
+    @property
+    def ratio(self):
+        return self.peer_seconds / self.our_seconds
 
 
 def timed(function, *args, repeats=1, wait=lambda: None, **kwargs):
@@ -31,49 +37,69 @@ def timed(function, *args, repeats=1, wait=lambda: None, **kwargs):
     return result, float(np.median(seconds))
 
 
-def time_to_reach(run, is_good, start=8, limit=4000, growth=1.2, **timing):
-    """Time the shortest `run(n_steps)` that is good, among lengths `growth` apart.
+def steadily_timed(function, *args, **kwargs):
+    """Do as `timed` does, repeating a quick call for about half a second."""
+    result, seconds = timed(function, *args, **kwargs)
+    if repeats := min(1000, int(0.5 / seconds)):
+        return timed(function, *args, repeats=repeats, **kwargs)
+    return result, seconds
 
-    Each run starts from nothing. The time is infinite if none is good.
+
+class Ladder:
+    """Makes whole runs from nothing, each longer than the last, until one is good.
+
+    The next climb starts a little below where this one ended.
     """
-    n_steps = start
-    while True:
-        result, seconds = timed(run, n_steps, wait=timing.get("wait", lambda: None))
-        if is_good(result):
-            return (
-                timed(run, n_steps, **timing)
-                if timing.get("repeats")
-                else (result, seconds)
-            )
-        if n_steps >= limit:
-            return result, np.inf
-        n_steps = max(n_steps + 1, round(growth * n_steps))
+
+    def __init__(self, start, growth=1.15, **timing):
+        self._n_steps, self._growth, self._timing = start, growth, timing
+
+    def climb(self, run, loss, goal, patience=math.inf):
+        """Return the point of each ``run(n_steps)``; stop if one outlasts patience."""
+        points, n_steps = [], self._n_steps
+        while True:
+            result, seconds = timed(run, n_steps, **self._timing)
+            points.append(Point(seconds, loss(result)))
+            if points[-1].loss <= goal:
+                self._n_steps = max(1, int(n_steps / self._growth**2))
+            if points[-1].loss <= goal or seconds > patience:
+                return points
+            # A run that is already slow is not worth resolving finely.
+            growth = 2 if seconds > 0.7 * patience else self._growth
+            n_steps = max(n_steps + 1, round(growth * n_steps))
 
 
-@cache
-def _whitened():
-    return whiten_images(load_photos())
+class Snapshots:
+    """Follows one long run, keeping its state ever more rarely."""
+
+    def __init__(self):
+        self._start, self._kept, self._n_calls = time.perf_counter(), [], 0
+        self._next = 1
+
+    def offer(self, copy_state):
+        self._n_calls += 1
+        if self._n_calls >= self._next:
+            self._next = 1.1 * self._n_calls
+            self.keep(copy_state())
+
+    def keep(self, state):
+        self._kept.append((time.perf_counter() - self._start, state))
+
+    def points(self, loss):
+        return [Point(seconds, loss(state)) for seconds, state in self._kept]
 
 
-def white_patches(size, n_patches, seed=0):
-    """Return float32 patches of the whitened, bundled photographs."""
-    return PatchExtractor(size, n_patches=n_patches, random_state=seed).fit_transform(
-        _whitened()
+def time_to(goal, points):
+    return next((seconds for seconds, loss in points if loss <= goal), math.inf)
+
+
+def finish(case, peer, theirs, ours, goal):
+    """Return the result of a race in which each side left a curve."""
+    return Result(
+        case,
+        peer,
+        time_to(goal, theirs),
+        time_to(goal, ours),
+        f"{abs(goal):#.4g}, {abs(ours[-1].loss):#.4g}",
+        ((peer, theirs), ("skufldl", ours)),
     )
-
-
-def report(runs):
-    """Print a Markdown table. `runs` yields, for each job, a result for each seed."""
-    print("| Job | Peer | Peer's time | Ours | Ratio (range) | Quality: peer, ours |")
-    print("| --- | --- | --- | --- | --- | --- |")
-    for results in runs:
-        ratios = [result.peer_seconds / result.our_seconds for result in results]
-        middle = results[np.argsort(ratios)[len(ratios) // 2]]
-        spread = f" ({min(ratios):.1f} to {max(ratios):.1f})" if len(ratios) > 1 else ""
-        print(
-            f"| {middle.job} | {middle.peer} | {middle.peer_seconds:.3g} s | "
-            f"{middle.our_seconds:.3g} s | "
-            f"{middle.peer_seconds / middle.our_seconds:.1f}{spread} | "
-            f"{middle.quality} |",
-            flush=True,
-        )

@@ -18,7 +18,8 @@ from dask import config
 from distributed import Client, LocalCluster, wait
 from sklearn.base import clone
 
-from benchmarks.harness import timed, white_patches
+from benchmarks.harness import timed
+from benchmarks.inputs import white_patches
 from skufldl import (
     ZCA,
     SparseAutoencoder,

@@ -2,18 +2,27 @@
 
 import numpy as np
 from scipy import sparse
+from scipy.special import expit, rel_entr
 
 from benchmarks.peers import ufldl
 
 
-def dense(array):
+def dense(array, dtype=np.float64):
     if sparse.issparse(array):
         array = array.toarray()
-    return np.asarray(array.cpu() if hasattr(array, "cpu") else array, dtype=np.float64)
+    return np.asarray(array.cpu() if hasattr(array, "cpu") else array, dtype)
 
 
-def autoencoder_cost(weights, X, settings):
-    return ufldl.vectorised_cost(list(map(dense, weights)), dense(X), **settings)[0]
+def autoencoder_cost(weights, X, problem):
+    (W1, b1, W2, b2), X, t = map(dense, weights), dense(X), problem.target
+    a = expit(X @ W1.T + b1)
+    y, p = expit(a @ W2 + b2) if problem.is_sigmoid else a @ W2 + b2, a.mean(axis=0)
+    return (
+        np.sum((y - X) ** 2) / (2 * len(X))
+        + problem.sparsity_weight * np.sum(rel_entr(t, p) + rel_entr(1 - t, 1 - p))
+        + problem.encoder_decay / 2 * np.sum(W1**2)
+        + problem.decoder_decay / 2 * np.sum(W2**2)
+    )
 
 
 def weights_of(model):
@@ -25,11 +34,15 @@ def weights_of(model):
     )
 
 
-def coding_cost(X, codes, D, alpha, V=None):
-    """Return the mean lasso objective or, given groups `V`, the topographic one."""
+def coding_costs(X, codes, D, alpha, V=None, epsilon=0.0):
+    """Return each row's lasso objective or, given groups `V`, its topographic one."""
     X, codes, D = dense(X), dense(codes), dense(D)
-    norms = np.abs(codes) if V is None else np.sqrt(codes**2 @ V.T)
-    return (np.sum((X - codes @ D) ** 2) / 2 + alpha * norms.sum()) / len(X)
+    norms = np.abs(codes) if V is None else np.sqrt(codes**2 @ V.T + epsilon)
+    return np.sum((X - codes @ D) ** 2, axis=1) / 2 + alpha * norms.sum(axis=1)
+
+
+def coding_cost(*problem, **settings):
+    return coding_costs(*problem, **settings).mean()
 
 
 def explained_variance(X, rebuilt):

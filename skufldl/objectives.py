@@ -11,7 +11,6 @@ from array_api_compat import is_dask_array
 
 from skufldl._core.backprop import AutoencoderProblem, Weights
 from skufldl._core.blocks import open_rows
-from skufldl._core.dictionary_updates import Statistics
 from skufldl._core.groups import Groups
 from skufldl._core.penalty import Penalty, code_cost
 from skufldl._estimator.parameters import (
@@ -193,7 +192,8 @@ def dictionary_objective(
     if len(codes) != len(X):
         raise ValueError(f"codes has {len(codes)} rows, but X has {len(X)}.")
     atoms = _reshape(dictionary, "dictionary", codes.shape[1], X.shape[1])
-    statistics = Statistics(codes.T @ codes / len(X), codes.T @ X / len(X))
-    error = statistics.error(atoms, np.vdot(X, X) / len(X))
-    gradient = statistics.gradient(atoms) + weight_decay * atoms
-    return float(error + weight_decay / 2 * np.vdot(atoms, atoms)), gradient.ravel()
+    residual = codes @ atoms - X
+    value = np.vdot(residual, residual) / len(X) + weight_decay * np.vdot(atoms, atoms)
+    return float(value / 2), (
+        codes.T @ residual / len(X) + weight_decay * atoms
+    ).ravel()

@@ -1,21 +1,49 @@
 """What a PyTorch user would write by hand. Tensors stay on their device."""
 
+from typing import NamedTuple
+
 import torch
 
 
-def fit_autoencoder(
-    X, weights, sparsity_target, sparsity_weight, weight_decay, max_iter=400
-):
+class AutoencoderProblem(NamedTuple):
+    target: float
+    sparsity_weight: float
+    encoder_decay: float
+    decoder_decay: float
+    is_sigmoid: bool = True
+
+    def loss(self, parameters, X):
+        W1, b1, W2, b2 = parameters
+        a = torch.sigmoid(torch.addmm(b1, X, W1.T))
+        y = torch.addmm(b2, a, W2)
+        y = torch.sigmoid(y) if self.is_sigmoid else y
+        t, p = self.target, a.mean(dim=0).clamp(1e-7, 1 - 1e-7)
+        divergence = t * torch.log(t / p) + (1 - t) * torch.log((1 - t) / (1 - p))
+        return (
+            torch.nn.functional.mse_loss(y, X, reduction="sum") / (2 * len(X))
+            + self.sparsity_weight * divergence.sum()
+            + self.encoder_decay / 2 * W1.square().sum()
+            + self.decoder_decay / 2 * W2.square().sum()
+        )
+
+
+def _parameters(weights, X):
+    place = {"dtype": X.dtype, "device": X.device}
+    return [torch.tensor(part, **place, requires_grad=True) for part in weights]
+
+
+def _copies(parameters):
+    return [part.detach().clone() for part in parameters]
+
+
+def autoencoder_by_lbfgs(X, weights, problem, n_steps, watch=lambda copy: None):
     """Run strong-Wolfe L-BFGS from the given weights."""
-    W1, b1, W2, b2 = parameters = [
-        torch.tensor(part, dtype=X.dtype, device=X.device, requires_grad=True)
-        for part in weights
-    ]
+    parameters = _parameters(weights, X)
     # A history of 10 takes far less time a step than PyTorch's default of 100.
     optimizer = torch.optim.LBFGS(
         parameters,
-        max_iter=max_iter,
-        max_eval=10 * max_iter,
+        max_iter=n_steps,
+        max_eval=10 * n_steps,
         history_size=10,
         tolerance_grad=0,
         tolerance_change=0,
@@ -23,21 +51,28 @@ def fit_autoencoder(
     )
 
     def closure():
+        watch(lambda: _copies(parameters))
         optimizer.zero_grad()
-        a = torch.sigmoid(torch.addmm(b1, X, W1.T))
-        y = torch.sigmoid(torch.addmm(b2, a, W2))
-        t, p = sparsity_target, a.mean(dim=0)
-        divergence = t * torch.log(t / p) + (1 - t) * torch.log((1 - t) / (1 - p))
-        loss = (
-            torch.nn.functional.mse_loss(y, X, reduction="sum") / (2 * len(X))
-            + sparsity_weight * divergence.sum()
-            + weight_decay / 2 * (W1.square().sum() + W2.square().sum())
-        )
-        loss.backward()
+        (loss := problem.loss(parameters, X)).backward()
         return loss
 
     optimizer.step(closure)
-    return [part.detach().cpu().numpy() for part in parameters]
+    return _copies(parameters)
+
+
+def autoencoder_by_adam(X, weights, problem, n_steps, batch_size, rate):
+    """Run Adam on mini-batches, its rate decaying to 0."""
+    parameters = _parameters(weights, X)
+    optimizer = torch.optim.Adam(parameters, rate, betas=(0.9, 0.99), fused=True)
+    schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, n_steps)
+    batches = []
+    for _ in range(n_steps):
+        batches = batches or list(torch.randperm(len(X)).split(batch_size))
+        optimizer.zero_grad()
+        problem.loss(parameters, X[batches.pop()]).backward()
+        optimizer.step()
+        schedule.step()
+    return _copies(parameters)
 
 
 @torch.inference_mode()

@@ -48,7 +48,7 @@ def fit(X, n_components, count, n_epochs, rate, batch_size=1024, network=lean_ne
         encoder *= (rebuilt * X[:2000]).sum() / rebuilt.square().sum()
     groups = [{"params": [decoder, *biases]}, {"params": [encoder], "lr": rate / 5}]
     optimizer = torch.optim.Adam(groups, rate, betas=(0.9, 0.99), fused=True)
-    n_batches = n // batch_size
+    n_batches = max(1, n // batch_size)
     schedule = torch.optim.lr_scheduler.LambdaLR(
         optimizer, lambda t: min(1, (t + 1) / 10, 2 * (1 - t / (n_epochs * n_batches)))
     )

@@ -1,4 +1,4 @@
-"""The UFLDL exercises in plain float64 NumPy and SciPy."""
+"""The UFLDL exercises in plain NumPy and SciPy."""
 
 import numpy as np
 from scipy.optimize import minimize
@@ -62,29 +62,32 @@ def torus_groups(side):
     return np.kron(ring, ring)
 
 
-def recipe_codes(X, D, V, alpha=0.05, epsilon=1e-5):
-    """Take the exercise's 20 conjugate-gradient steps."""
+def recipe_codes(X, D, V, alpha=0.05, epsilon=1e-5, **solver):
+    """Take the exercise's 20 conjugate-gradient steps, unless `solver` says otherwise.
+
+    The products are in the precision of `X`.
+    """
 
     def cost(flat):
-        S = flat.reshape(len(X), -1)
+        S = flat.reshape(len(X), -1).astype(X.dtype, copy=False)
         residual = S @ D - X
-        norms = np.sqrt(S**2 @ V.T + epsilon)
+        norms = np.sqrt(S**2 @ V + epsilon)
         gradient = residual @ D.T + alpha * S * ((1 / norms) @ V)
-        return (residual**2).sum() / 2 + alpha * norms.sum(), gradient.ravel()
+        values = np.vecdot(residual, residual) / 2 + alpha * norms.sum(axis=1)
+        return values.sum(dtype=np.float64), gradient.ravel()
 
+    D, V = D.astype(X.dtype), V.astype(X.dtype)
     start = X @ D.T / (D**2).sum(axis=1)
-    result = minimize(
-        cost, start.ravel(), jac=True, method="CG", options={"maxiter": 20}
-    )
-    return result.x.reshape(len(X), -1)
+    solver = solver or {"method": "CG", "options": {"maxiter": 20}}
+    return minimize(cost, start.ravel(), jac=True, **solver).x.reshape(len(X), -1)
 
 
-def recipe_dictionary(X, V, seed, n_batches=200, batch_size=2000, weight_decay=1e-2):
-    rng = np.random.default_rng(seed)
+def recipe_dictionaries(X, V, seed, n_batches, batch_size=2000, weight_decay=1e-2):
+    """Yield the dictionary after each batch."""
+    rng, batch_size = np.random.default_rng(seed), min(batch_size, len(X))
     D = rng.uniform(size=(len(V), X.shape[1]))
     for _ in range(n_batches):
         batch = X[rng.choice(len(X), batch_size, replace=False)]
         S = recipe_codes(batch, D, V)
         ridge = batch_size * weight_decay * np.eye(len(V))
-        D = np.linalg.solve(S.T @ S + ridge, S.T @ batch)
-    return D
+        yield (D := np.linalg.solve(S.T @ S + ridge, S.T @ batch))

@@ -4,46 +4,69 @@ Atoms have unit norm. A row's state is the first `n` entries of `atoms` (which a
 active), `signs` and `values`, and an n-by-n `root` whose ``root' root`` is the
 inverse of the active atoms' Gram matrix. Between steps, the values are optimal for
 the active atoms with those signs. The steps are Goldfarb and Idnani's (1983).
+
+`root` is zero beyond row and column `n`, so loops may run on to a whole vector. It
+is lower triangular until an atom is dropped.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
 from skufldl._core.compiled import step
+from skufldl._core.lanes import LANES, filled, holds_anywhere, load, store, total
 
 # An atom whose squared distance from the active span is below this lies in it.
 _DEPENDENT = 1e-13
 # A guessed atom this close to the span is left for the careful step to add.
 _CROWDED = 1e-6
-# Short loops run over whole vector registers; `root` is zero beyond column n.
-_LANES = 16
+HUGE = 1e15
+_ZERO = np.float64(0)
+
+
+class Row(NamedTuple):
+    """One row's problem, at a scale that single precision can always hold."""
+
+    correlations: np.ndarray  # With the unit atoms, before `gain`.
+    inverse_norms: np.ndarray
+    gain: float
+    alpha: float  # After `gain`.
+    positive: bool
 
 
 @step
-def padded(n: int) -> int:
-    return (n + _LANES - 1) // _LANES * _LANES
+def correlation(row: Row, atom: int) -> float:
+    return row.gain * row.correlations[atom]
 
 
 @step
-def _solve(root: np.ndarray, n: int, right: np.ndarray, out: np.ndarray) -> float:
+def threshold(row: Row, atom: int) -> float:
+    return min(row.alpha * row.inverse_norms[atom], HUGE)
+
+
+@step
+def _solve(
+    root: np.ndarray, n: int, is_triangular: bool, right: np.ndarray, out: np.ndarray
+) -> float:
     """Put ``root' root right`` in `out`, and return its dot product with `right`."""
-    width, energy = padded(n), 0.0
-    for j in range(width):
-        out[j] = 0.0
-    for i in range(0, n, 4):  # Rows past n are zero too.
-        s = t = u = v = 0.0
-        for j in range(width):
-            s += root[i, j] * right[j]
-            t += root[i + 1, j] * right[j]
-            u += root[i + 2, j] * right[j]
-            v += root[i + 3, j] * right[j]
-        for j in range(width):
-            out[j] += (
-                s * root[i, j]
-                + t * root[i + 1, j]
-                + u * root[i + 2, j]
-                + v * root[i + 3, j]
-            )
-        energy += s * s + t * t + u * u + v * v
+    energy = 0.0
+    for j in range(0, n, LANES):
+        store(out, j, filled(_ZERO))
+    for i in range(0, n, 4):
+        width = i + 4 if is_triangular else n
+        s = t = u = v = filled(_ZERO)
+        for j in range(0, width, LANES):
+            part = load(right, j)
+            s += load(root, (i, j)) * part
+            t += load(root, (i + 1, j)) * part
+            u += load(root, (i + 2, j)) * part
+            v += load(root, (i + 3, j)) * part
+        a, b, c, d = total(s), total(t), total(u), total(v)
+        for j in range(0, width, LANES):
+            first = a * load(root, (i, j)) + b * load(root, (i + 1, j))
+            second = c * load(root, (i + 2, j)) + d * load(root, (i + 3, j))
+            store(out, j, load(out, j) + first + second)
+        energy += a * a + b * b + c * c + d * d
     return energy
 
 
@@ -53,6 +76,7 @@ def _project(
     root: np.ndarray,
     atoms: np.ndarray,
     n: int,
+    is_triangular: bool,
     atom: int,
     scratch: np.ndarray,
     shares: np.ndarray,
@@ -60,14 +84,16 @@ def _project(
     """Express an atom in the active ones; return its squared distance from them."""
     for i in range(n):
         scratch[i] = gram[atom, atoms[i]]
-    return max(gram[atom, atom] - _solve(root, n, scratch, shares), _DEPENDENT)
+    return max(
+        gram[atom, atom] - _solve(root, n, is_triangular, scratch, shares), _DEPENDENT
+    )
 
 
 @step
 def _extend(root: np.ndarray, n: int, shares: np.ndarray, distance: float) -> None:
     inverse = 1.0 / np.sqrt(distance)
-    for j in range(n):
-        root[n, j] = -inverse * shares[j]
+    for j in range(0, n, LANES):
+        store(root, (n, j), -inverse * load(shares, j))
     root[n, n] = inverse
 
 
@@ -79,56 +105,64 @@ def _drop(
     values: np.ndarray,
     n: int,
     place: int,
+    mirror: np.ndarray,
 ) -> None:
-    """Rotate an atom's column of `root` into the last row, and remove both."""
-    last, width = n - 1, padded(n)
+    """Reflect an atom's column of `root` into the last row, and remove both."""
+    last, norm = n - 1, 0.0
+    for i in range(n):
+        norm += root[i, place] ** 2
+    norm = np.copysign(np.sqrt(norm), root[last, place])
+    pivot = root[last, place] + norm
+    for j in range(0, n, LANES):
+        part = pivot * load(root, (last, j))
+        for i in range(last):
+            part += root[i, place] * load(root, (i, j))
+        store(mirror, j, part * (1 / (norm * pivot)))
+        store(root, (last, j), filled(_ZERO))
     for i in range(last):
-        if root[i, place] != 0:
-            inverse = 1.0 / np.sqrt(root[i, place] ** 2 + root[last, place] ** 2)
-            cos, sin = root[last, place] * inverse, root[i, place] * inverse
-            for j in range(width):
-                upper, lower = root[i, j], root[last, j]
-                root[i, j] = cos * upper - sin * lower
-                root[last, j] = sin * upper + cos * lower
+        weight = root[i, place]
+        for j in range(0, n, LANES):
+            store(root, (i, j), load(root, (i, j)) - weight * load(mirror, j))
         root[i, place] = root[i, last]
         root[i, last] = 0.0
-    for j in range(width):
-        root[last, j] = 0.0
     atoms[place], signs[place], values[place] = atoms[last], signs[last], values[last]
 
 
 @step
 def start_from_guess(
     gram: np.ndarray,
-    correlations: np.ndarray,
-    thresholds: np.ndarray,
+    row: Row,
     guess: np.ndarray,
+    guessed: np.ndarray,
     root: np.ndarray,
     atoms: np.ndarray,
     signs: np.ndarray,
     values: np.ndarray,
     scratch: np.ndarray,
 ) -> int:
-    """Activate the guess's atoms, less those whose signs do not hold."""
+    """Activate the `guessed` atoms, less those whose signs do not hold."""
     n = 0
-    for atom in range(len(guess)):
+    for atom in guessed:
         if guess[atom] != 0 and n < len(atoms) - 1:
-            distance = _project(gram, root, atoms, n, atom, scratch, values)
+            distance = _project(gram, root, atoms, n, True, atom, scratch, values)
             if distance > _CROWDED:
                 _extend(root, n, values, distance)
                 atoms[n], signs[n] = atom, 1.0 if guess[atom] > 0 else -1.0
                 n += 1
+        guess[atom] = 0  # It may be listed twice.
     while True:
         for i in range(n):
-            scratch[i] = correlations[atoms[i]] - signs[i] * thresholds[atoms[i]]
-        _solve(root, n, scratch, values)
+            scratch[i] = correlation(row, atoms[i]) - signs[i] * threshold(
+                row, atoms[i]
+            )
+        _solve(root, n, False, scratch, values)
         wrong, lowest = -1, 0.0
         for i in range(n):
             if values[i] * signs[i] <= lowest:
                 wrong, lowest = i, values[i] * signs[i]
         if wrong < 0:
             return n
-        _drop(root, atoms, signs, values, n, wrong)
+        _drop(root, atoms, signs, values, n, wrong, scratch)
         n -= 1
 
 
@@ -155,21 +189,24 @@ def add_atom(
     """
     size = 0.0
     while True:
-        distance = _project(gram, root, atoms, n, atom, scratch, shares)
+        distance = _project(gram, root, atoms, n, not keep_signs, atom, scratch, shares)
         length, blocker = violation / distance, -1
-        for i in range(n if keep_signs else 0):
-            rate = sign * shares[i] * signs[i]
-            if abs(values[i]) < length * rate:
-                length, blocker = abs(values[i]) / rate, i
+        for first in range(0, n if keep_signs else 0, LANES):
+            rates = sign * load(shares, first) * load(signs, first)
+            if holds_anywhere(length * rates > abs(load(values, first))):
+                for i in range(first, first + LANES):
+                    rate = sign * shares[i] * signs[i]
+                    if abs(values[i]) < length * rate:
+                        length, blocker = abs(values[i]) / rate, i
         if blocker < 0 and size == 0 and distance <= _DEPENDENT:
             return n, False
-        for i in range(n):
-            values[i] -= length * sign * shares[i]
+        for i in range(0, n, LANES):
+            store(values, i, load(values, i) - length * sign * load(shares, i))
         size += length
         if blocker < 0:
             _extend(root, n, shares, distance)
             atoms[n], signs[n], values[n] = atom, sign, sign * size
             return n + 1, True
         violation -= length * distance
-        _drop(root, atoms, signs, values, n, blocker)
+        _drop(root, atoms, signs, values, n, blocker, scratch)
         n -= 1

@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 import array_api_compat
 import numpy as np
-from scipy import sparse
+from scipy import linalg, sparse
 
 # An array of any library that follows the Array API, which has no type of its own.
 Array: TypeAlias = Any
@@ -53,6 +53,11 @@ def to_numpy(array: Array) -> np.ndarray:
     if on_host(array):
         return array
     return np.from_dlpack(array, device="cpu")
+
+
+def to_dense(array: Array) -> Array:
+    """Return the array with its zeros written out, if it is sparse."""
+    return array.toarray() if sparse.issparse(array) else array
 
 
 def beside(reference: Array, values: Array, dtype: Any = None) -> Array:
@@ -146,6 +151,20 @@ def unit_rows(array: Array) -> Array:
     return (
         array / at_least(norms, float(xp.finfo(array.dtype).smallest_normal))[:, None]
     )
+
+
+def stack_rows(blocks: list[Array]) -> Array:
+    """Join blocks of rows, dense or sparse."""
+    if sparse.issparse(blocks[0]):
+        return sparse.vstack(blocks, format="csr")
+    return namespace(blocks[0]).concat(blocks)
+
+
+def eigh(symmetric: Array) -> tuple[Array, Array]:
+    """Return rising eigenvalues, and eigenvectors in columns."""
+    if on_host(symmetric):  # NumPy's works in float64, whatever it is given.
+        return linalg.eigh(symmetric, driver="evd", check_finite=False)
+    return namespace(symmetric).linalg.eigh(symmetric)
 
 
 def take_rows(array: Array, indices: Array) -> Array:

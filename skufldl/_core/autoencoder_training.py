@@ -117,7 +117,7 @@ def follow_stream(
 
 
 def _strides(n_rows: int, max_iter: int) -> list[int]:
-    """Return how thinly the first steps read the rows; at least half read them all."""
+    """Return how thinly the first steps read the rows; a third or more read all."""
     n_subsets = int(math.log2(max(n_rows / SAMPLE_ROWS, 1)))
-    n_subsets = min(n_subsets, max_iter // (2 * _STEPS_PER_SUBSET))
-    return [2**i for i in range(n_subsets, 0, -1) for _ in range(_STEPS_PER_SUBSET)]
+    n_steps = min(n_subsets * _STEPS_PER_SUBSET, 2 * max_iter // 3)
+    return [2 ** (n_subsets - i * n_subsets // n_steps) for i in range(n_steps)]

@@ -24,14 +24,17 @@ from skufldl._core.arrays import (
     float_dtype,
     on_host,
     take_rows,
+    to_dense,
 )
 from skufldl._core.memory import allocate
-from skufldl._core.threads import Workers, start_workers
+from skufldl._core.threads import ONE_THREAD, Workers, start_workers
 
 # A block's working arrays should stay in cache...
 _BLOCK_ENTRIES = 2**18
 # ...but matrix products lose speed on fewer rows than this.
 _MIN_BLOCK_ROWS = 512
+# Each block costs its Python, so threads share out none smaller, and no more.
+_SHARED_ENTRIES, _ENOUGH_BLOCKS = 2**17, 32
 # Very wide rows, such as sparse text, still come in blocks of bounded size.
 _MAX_BLOCK_ENTRIES = 2**24
 # A GPU wants few, large calls. This many float32 entries take 256 MB.
@@ -68,16 +71,20 @@ class Rows:
     data: Array
     workers: Workers
     prepare: Callable[[Array], Array] = _unchanged
+    chosen: np.ndarray | None = None  # The numbers of the rows that count, if not all.
 
     def __len__(self) -> int:
-        return int(self.data.shape[0])
+        return int(self.data.shape[0]) if self.chosen is None else len(self.chosen)
 
-    def _slices(self, width: int, max_rows: int | None) -> list[slice]:
+    def _slices(self, width: int, shared_rows: int | None) -> list[slice]:
         width += self.data.shape[1]
         if on_host(self.data):
             size = max(_MIN_BLOCK_ROWS, _BLOCK_ENTRIES // width)
             size = min(size, max(4, _MAX_BLOCK_ENTRIES // width))
-            count = math.ceil(len(self) / min(size, max_rows or size))
+            if shared_rows is not None:
+                least = max(shared_rows, _SHARED_ENTRIES // width)
+                size = min(size, max(least, len(self) // _ENOUGH_BLOCKS))
+            count = math.ceil(len(self) / size)
             # An even number of equal blocks leaves fewer threads idle at the end.
             count = min(count + count % 2, len(self)) if count > 1 else 1
         else:
@@ -86,8 +93,11 @@ class Rows:
         return list(map(slice, edges, edges[1:]))
 
     def _read(self, span: slice) -> Array:
-        is_sparse, dtype = sparse.issparse(self.data), float_dtype(self.data)
-        block = self.data[span].toarray() if is_sparse else self.data[span, ...]
+        if self.chosen is None:
+            block = self.data[span, ...]
+        else:
+            block = take_rows(self.data, beside(self.data, self.chosen[span]))
+        block, dtype = to_dense(block), float_dtype(self.data)
         if on_host(block):  # One memory order, so that sums round in one way.
             return self.prepare(np.ascontiguousarray(block, dtype))
         return self.prepare(cast(block, dtype))
@@ -96,25 +106,26 @@ class Rows:
         self,
         function: Callable[[Array], Any],
         width: int = 0,
-        max_rows: int | None = None,
+        shared_rows: int | None = None,
     ) -> Iterator[Any]:
         """Yield the function's result for each block, in order.
 
         `width` is how many entries the function holds for each row. One that is
-        slow for its width sets `max_rows`, so that threads share a small input.
+        slow for its width sets `shared_rows`: a small input is cut that finely, so
+        that threads share it.
         """
         return self.workers.map(
-            lambda span: function(self._read(span)), self._slices(width, max_rows)
+            lambda span: function(self._read(span)), self._slices(width, shared_rows)
         )
 
     def sum(
         self,
         function: Callable[[Array], Sums],
         width: int = 0,
-        max_rows: int | None = None,
+        shared_rows: int | None = None,
     ) -> Sums:
         """Add up the tuples of new arrays that the function returns."""
-        return add_up(self.map(function, width, max_rows))
+        return add_up(self.map(function, width, shared_rows))
 
     def reduce(self, task: Callable[["Rows"], Sums]) -> Sums:
         """Run a task on the rows of each machine that has some, and add up.
@@ -127,29 +138,32 @@ class Rows:
         self,
         function: Callable[[Array], Array],
         width: int,
-        max_rows: int | None = None,
+        shared_rows: int | None = None,
         dtype: Any = None,
     ) -> Array:
         """Stack results of `width` columns, in the blocks' float dtype unless told."""
         dtype = float_dtype(self.data) if dtype is None else dtype
         remedy = "pass fewer rows at a time, or lower n_components"
         out = allocate(self.data, (len(self), width), dtype, remedy)
-        self.fill(out, function, max_rows)
+        self.fill(out, function, shared_rows)
         return out
 
     def fill(
         self,
         out: Array,
         function: Callable[[Array], Array],
-        max_rows: int | None = None,
+        shared_rows: int | None = None,
     ) -> None:
         """Write each block's result to its rows of `out`, which may be the data."""
 
         def write(span: slice) -> None:
-            out[span, ...] = cast(function(self._read(span)), out.dtype)
+            result = cast(function(self._read(span)), out.dtype)
+            if sparse.issparse(result):
+                result.toarray(out=out[span])
+            else:
+                out[span, ...] = result
 
-        for _ in self.workers.map(write, self._slices(out.shape[1], max_rows)):
-            pass
+        self.workers.run(write, self._slices(out.shape[1], shared_rows))
 
     def prepared(self, prepare: Callable[[Array], Array]) -> "Rows":
         """Return the same rows, read through `prepare` as well."""
@@ -168,6 +182,10 @@ class Rows:
         copy = self.stack(_unchanged, first.shape[1], dtype=first.dtype)
         return Rows(copy, self.workers)
 
+    def for_visits(self, n_visits: int) -> "Rows":
+        """Return `cached` rows, if that many visits to a row would repay it."""
+        return self.cached() if n_visits > 1.5 * len(self) else self
+
     def first(self) -> Array:
         """Return a block of one row, which shows width, dtype and device."""
         return self._read(slice(0, 1))
@@ -184,8 +202,10 @@ class Rows:
         """Yield nearly equal batches of at most `size`, pass after shuffled pass."""
         while True:
             numbers = self._draw_pass(size, rng)
-            numbers = numbers[~np.isin(numbers, without)]
-            if count := math.ceil(len(numbers) / size):
+            numbers = numbers[~np.isin(numbers, without)] if len(without) else numbers
+            if len(numbers) == len(self) <= size:
+                yield self
+            elif count := math.ceil(len(numbers) / size):
                 yield from map(self.take, np.array_split(numbers, count))
 
     def _draw_pass(self, batch_size: int, rng: np.random.Generator) -> np.ndarray:
@@ -193,9 +213,9 @@ class Rows:
         return rng.choice(len(self), size, replace=False)
 
     def take(self, numbers: np.ndarray) -> "Rows":
-        """Return a copy of the rows with these numbers, in the data's order."""
-        chosen = beside(self.data, np.sort(numbers))
-        return replace(self, data=take_rows(self.data, chosen))
+        """Return the rows with these numbers, in the data's order."""
+        chosen = numbers if self.chosen is None else self.chosen[numbers]
+        return replace(self, chosen=np.sort(chosen))
 
     def sum_with(
         self,
@@ -213,6 +233,8 @@ class Rows:
 
     def thinned(self, stride: int) -> "Rows":
         """Return every `stride`-th row; a view, if the array is dense."""
+        if self.chosen is not None:
+            return replace(self, chosen=self.chosen[::stride].copy())
         return replace(self, data=self.data[::stride, :]) if stride > 1 else self
 
     def gather(self) -> Array:
@@ -227,7 +249,7 @@ def open_rows(X: Array, n_jobs: int | None, *, learns: bool = False) -> Iterator
     One row gets none, which saves time, unless the caller `learns` from others too.
     """
     if on_host(X) and X.shape[0] == 1 and not learns:
-        yield Rows(X, Workers())
+        yield Rows(X, ONE_THREAD)
         return
     with start_workers(n_jobs if on_host(X) else 1) as workers:
         if is_dask_array(X):

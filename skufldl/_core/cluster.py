@@ -81,7 +81,7 @@ class ClusterRows(Rows):
     def __len__(self) -> int:
         return int(self._starts[-1])
 
-    def _slices(self, width: int, max_rows: int | None) -> list[slice]:
+    def _slices(self, width: int, shared_rows: int | None) -> list[slice]:
         raise TypeError("The rows of a Dask array are not here to be sliced.")
 
     def _tasks(self, task: Callable[[Rows], Any]) -> list[Any]:
@@ -100,19 +100,19 @@ class ClusterRows(Rows):
         self,
         function: Callable[[Array], Any],
         width: int = 0,
-        max_rows: int | None = None,
+        shared_rows: int | None = None,
     ) -> Iterator[Any]:
         return iter(
-            self.reduce(lambda rows: (list(rows.map(function, width, max_rows)),))[0]
+            self.reduce(lambda rows: (list(rows.map(function, width, shared_rows)),))[0]
         )
 
     def sum(
         self,
         function: Callable[[Array], Sums],
         width: int = 0,
-        max_rows: int | None = None,
+        shared_rows: int | None = None,
     ) -> Sums:
-        return self.reduce(lambda rows: rows.sum(function, width, max_rows))
+        return self.reduce(lambda rows: rows.sum(function, width, shared_rows))
 
     def cached(self) -> Rows:
         if len(self) * self.data.shape[1] > MAX_CACHED_ENTRIES:

@@ -12,6 +12,7 @@ from skufldl._core.arrays import (
     namespace,
     on_host,
     squared_norm,
+    stack_rows,
     take_rows,
     zero_missing,
 )
@@ -19,7 +20,9 @@ from skufldl._core.blocks import Rows
 from skufldl._core.lasso import LassoSolver
 from skufldl._core.penalty import Penalty, code_cost
 from skufldl._core.progress import Objective
+from skufldl._core.sparse_products import times
 from skufldl._core.splitting import SplittingSolver
+from skufldl._core.threads import Workers
 
 # Coding is slow for its width, so even a mini-batch is worth sharing among threads.
 CODING_BLOCK_ROWS = 256
@@ -29,11 +32,14 @@ _SCIPY_METHODS = {"cg": "CG", "lbfgs": "L-BFGS-B"}
 
 
 def make_solver(
-    dictionary: Array, penalty: Penalty, tol: float = 0.0
+    dictionary: Array, penalty: Penalty, workers: Workers, tol: float = 0.0
 ) -> LassoSolver | SplittingSolver:
-    """Return the fastest solver for this penalty on the dictionary's device."""
+    """Return the fastest solver for this penalty on the dictionary's device.
+
+    Without a `tol`, it need only approximate.
+    """
     if penalty.is_separable and on_host(dictionary):
-        return LassoSolver(dictionary, penalty)
+        return LassoSolver(dictionary, penalty, workers, is_exact=tol > 0)
     return SplittingSolver(dictionary, penalty, tol)
 
 
@@ -50,7 +56,7 @@ def skipping_missing(solve: Callable[..., Array]) -> Callable[[Array], Array]:
         codes = solve(zero_missing(rows), xp.isnan(rows))
         if not complete.shape[0]:
             return codes
-        codes = xp.concat([codes, solve(take_rows(X, complete))])
+        codes = stack_rows([codes, solve(take_rows(X, complete))])
         return take_rows(codes, xp.argsort(xp.concat([with_holes, complete])))
 
     return encode
@@ -89,7 +95,9 @@ def coding_objective(
 
     def sums(X: Array) -> tuple[Array, Array]:
         codes, X = cast(encode(X), dictionary.dtype), cast(X, dictionary.dtype)
-        return squared_norm(zero_missing(codes @ dictionary - X)), penalty.total(codes)
+        return squared_norm(zero_missing(times(codes, dictionary) - X)), penalty.total(
+            codes
+        )
 
     error, sparsity = rows.sum(sums, coding_width(penalty), CODING_BLOCK_ROWS)
     decay = weight_decay / 2 * squared_norm(dictionary)

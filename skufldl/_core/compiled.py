@@ -22,8 +22,10 @@ _NEW_STEPS: list[Callable[..., Any]] = []
 def _compiled(function: Callable[..., Any]) -> Any:
     import numba.extending
 
-    # Inlining saves counting references to arrays.
-    inline = numba.extending.register_jitable(**_OPTIONS, forceinline=True)
+    import skufldl._core.lanes_lowering  # noqa: F401
+
+    # Steps allocate nothing, so they need not count references to arrays.
+    inline = numba.extending.register_jitable(**_OPTIONS, forceinline=True, _nrt=False)
     with _LOCK:  # Threads that arrive together would each compile their own.
         while _NEW_STEPS:
             inline(_NEW_STEPS.pop())
@@ -45,6 +47,6 @@ def kernel(function: Function) -> Function:
 
 
 def step(function: Function) -> Function:
-    """Let kernels call this function."""
+    """Let kernels call this function, which must not allocate or return arrays."""
     _NEW_STEPS.append(function)
     return function

@@ -10,11 +10,11 @@ import numpy as np
 
 from skufldl._core.arrays import (
     Array,
-    has_missing,
     like,
     namespace,
     row_dots,
     squared_norm,
+    to_dense,
     to_numpy,
     unit_rows,
     zero_missing,
@@ -29,13 +29,22 @@ from skufldl._core.coding import (
     scipy_codes,
     skipping_missing,
 )
-from skufldl._core.dictionary_updates import Statistics, Update, forget_atoms
+from skufldl._core.dictionary_updates import (
+    Statistics,
+    Update,
+    descend_with_momentum,
+    forget_atoms,
+)
 from skufldl._core.penalty import Penalty
 from skufldl._core.progress import Objective, Report, step_until_settled
+from skufldl._core.sparse_products import sum_products, times
 from skufldl._core.streams import Lesson
+from skufldl._core.threads import Workers
 
 # Enough rows to judge progress by.
 _MONITOR_ROWS = 2048
+# Learning seldom settles sooner.
+_TYPICAL_STEPS = 100
 # The UFLDL recipe has this length. Its map improves while its objective does not.
 _RECIPE_STEPS = 200
 # This many rows for each atom give every live one a turn. Remembering more would only
@@ -44,8 +53,8 @@ _HORIZON_PER_ATOM = 8
 # Twins are looked for early, while a redrawn atom still has time to settle.
 _TWIN_CHECKS = (6, 12, 18, 26, 36, 52, 72)
 _TWIN_COSINE, _CROWDED_COSINE = 0.96, 0.6
-# The average weighs update t as t to this power, so it covers the last fifth or so.
-_AVERAGING = 8
+# The average weighs update t as t to this power, so it covers the last third or so.
+_AVERAGING = 4
 
 
 def atoms_from_rows(rows: Rows, n_atoms: int, rng: np.random.Generator) -> Array:
@@ -55,30 +64,44 @@ def atoms_from_rows(rows: Rows, n_atoms: int, rng: np.random.Generator) -> Array
 
 
 def _encoder(
-    dictionary: Array, penalty: Penalty, scipy_solver: str | None
+    dictionary: Array, penalty: Penalty, scipy_solver: str | None, workers: Workers
 ) -> Callable[[Array], Array]:
     if scipy_solver is None:
-        return skipping_missing(make_solver(dictionary, penalty).approximate)
+        return skipping_missing(make_solver(dictionary, penalty, workers).approximate)
     return partial(
         scipy_codes, dictionary=dictionary, penalty=penalty, solver=scipy_solver
     )
 
 
 def _batch_sums(
-    dictionary: Array, penalty: Penalty, scipy_solver: str | None, batch: Rows
+    dictionary: Array,
+    penalty: Penalty,
+    scipy_solver: str | None,
+    needs_pairs: bool,
+    batch: Rows,
 ) -> Sums:
-    xp, encode = namespace(dictionary), _encoder(dictionary, penalty, scipy_solver)
+    """Return the squared error, the penalty, and the arrays of `Statistics`."""
+    xp = namespace(dictionary)
+    encode = _encoder(dictionary, penalty, scipy_solver, batch.workers)
 
     def sums(X: Array) -> Sums:
         codes = encode(X)
-        if has_missing(X):
-            # Filled with their own reconstruction, missing entries pull no way.
-            X = xp.where(xp.isnan(X), codes @ dictionary, X)
-        return codes.T @ codes, codes.T @ X, squared_norm(X), penalty.total(codes)
+        residual = zero_missing(X - times(codes, dictionary))
+        terms = squared_norm(residual), penalty.total(codes)
+        if needs_pairs:
+            return *terms, [(codes, residual)]
+        codes = to_dense(codes)
+        return *terms, xp.sum(codes * codes, axis=0), codes.T @ residual
 
-    if scipy_solver is not None:
-        return sums(batch.gather())
-    return batch.sum(sums, coding_width(penalty), CODING_BLOCK_ROWS)
+    totals = (
+        batch.sum(sums, coding_width(penalty), CODING_BLOCK_ROWS)
+        if scipy_solver is None
+        else sums(batch.gather())
+    )
+    if not needs_pairs:
+        return totals
+    pairs, pulls = sum_products(totals[2], batch.workers)
+    return *totals[:2], xp.asarray(xp.linalg.diagonal(pairs), copy=True), pulls, pairs
 
 
 class DictionaryLearner:
@@ -116,6 +139,7 @@ class DictionaryLearner:
     def learn(self, lesson: Lesson, batch_size: int, report: Report) -> bool:
         """Update the dictionary until it settles; tell whether it did."""
         rows, rng, (k, d) = lesson.rows, lesson.rng, self.dictionary.shape
+        rows = rows.for_visits(min(lesson.max_iter, _TYPICAL_STEPS) * batch_size)
         monitor = rows.sample(_MONITOR_ROWS, rng) if lesson.tol else rows
         horizon = min(lesson.n_seen, _HORIZON_PER_ATOM * k + _MONITOR_ROWS)
         batches = islice(rows.batches(batch_size, rng), lesson.max_iter)
@@ -126,7 +150,9 @@ class DictionaryLearner:
             lambda: (
                 coding_objective(
                     monitor,
-                    _encoder(self.result, self.penalty, self.scipy_solver),
+                    _encoder(
+                        self.result, self.penalty, self.scipy_solver, rows.workers
+                    ),
                     self.result,
                     self.penalty,
                     self.weight_decay,
@@ -140,28 +166,25 @@ class DictionaryLearner:
         return settled or bool(self.scipy_solver and lesson.max_iter <= _RECIPE_STEPS)
 
     def _step(self, batch: Rows, horizon: int, rng: np.random.Generator) -> Objective:
-        xp, m, before = namespace(self.dictionary), len(batch), self.dictionary
-        totals = batch.reduce(
-            partial(_batch_sums, before, self.penalty, self.scipy_solver)
+        m, before = len(batch), self.dictionary
+        needs_pairs = self.update is not descend_with_momentum
+        error, sparsity, *sums = batch.reduce(
+            partial(_batch_sums, before, self.penalty, self.scipy_solver, needs_pairs)
         )
-        code_products, data_products, energy, sparsity = (total / m for total in totals)
-        statistics = Statistics(code_products, data_products, min(1.0, m / horizon))
-        objective = Objective.of(
-            statistics.error(before, energy),
-            sparsity,
-            self.weight_decay / 2 * squared_norm(before),
-        )
+        statistics = Statistics(m, min(1.0, m / horizon), *sums)
+        decay = self.weight_decay / 2 * squared_norm(before)
+        objective = Objective.of(error / (2 * m), sparsity / m, decay)
 
         self.n_steps += 1
         self.dictionary = self.update(before, statistics, self.n_steps, self.memory)
         self._advance_average()
-        used = to_numpy(xp.linalg.diagonal(code_products) > 0)
+        used = to_numpy(statistics.usage > 0)
         self.idle_rows = np.where(used, 0, self.idle_rows + m)
         self.dead = self.idle_rows >= horizon
         wasted = self.dead | self._twins()
         if wasted.any():
             sample = batch.sample(max(REDRAW_ROWS, wasted.sum()), rng)
-            self._redraw(wasted, sample.gather(), before)
+            self._redraw(wasted, sample.gather(), before, batch.workers)
         return objective
 
     def _advance_average(self) -> None:
@@ -185,10 +208,12 @@ class DictionaryLearner:
         nearest = to_numpy(xp.max(xp.tril(cosines, k=-1), axis=1))
         return (nearest > _TWIN_COSINE) & (np.median(nearest) < _CROWDED_COSINE)
 
-    def _redraw(self, wasted: np.ndarray, X: Array, before: Array) -> None:
+    def _redraw(
+        self, wasted: np.ndarray, X: Array, before: Array, workers: Workers
+    ) -> None:
         """Point these atoms at the largest errors that `before` makes on `X`."""
-        codes = _encoder(before, self.penalty, self.scipy_solver)(X)
-        residuals = zero_missing(X - codes @ before)
+        codes = _encoder(before, self.penalty, self.scipy_solver, workers)(X)
+        residuals = zero_missing(X - times(codes, before))
         redraw = Redraw(wasted, residuals, residuals)
         forget_atoms(self.memory, like(before, ~redraw.redrawn))
         size = math.sqrt(float(namespace(X).max(row_dots(before, before))))

@@ -19,31 +19,25 @@ from skufldl._core.arrays import (
 )
 
 # Old batches fade as (1 - 1/t) to this power: they were coded with worse atoms.
-_FORGETTING = 10
+_FORGETTING = 7
+# Codes follow the atoms, so the best move goes this many times as far as they ask.
+_REACH = 3
 # Atoms that move together. More are cheaper; fewer take longer steps.
 _ATOMS_PER_BLOCK = 32
-_RATE, _MOMENTUM = 0.5, 0.8
+_RATE, _MOMENTUM = 2.5, 0.5
 # The rate is halved after this many updates, and then falls as 1/t.
-_RATE_HALVING = 100
+_RATE_HALVING = 50
 _TINY = 1e-20
-_ALL = slice(None)
 
 
 class Statistics(NamedTuple):
-    """All that the squared error needs to know of rows `X` and their codes `S`."""
+    """What the squared error needs to know of codes `S` and their residuals `R`."""
 
-    code_products: Array  # S'S / m
-    data_products: Array  # S'X / m
-    share: float = 1.0  # The batch's share of the rows that are worth remembering.
-
-    def error(self, dictionary: Array, energy: Array) -> float:
-        """Return ``mean |x - sD|**2 / 2``, given the mean of ``|x|**2``."""
-        slope = self.gradient(dictionary) - self.data_products
-        return max(0.0, float(energy + namespace(slope).sum(slope * dictionary)) / 2)
-
-    def gradient(self, dictionary: Array, atoms: slice = _ALL) -> Array:
-        """Return the gradient of ``mean |x - sD|**2 / 2`` in some of the atoms."""
-        return self.code_products[atoms, :] @ dictionary - self.data_products[atoms, :]
+    n_rows: int
+    share: float  # The batch's share of the rows that are worth remembering.
+    usage: Array  # the diagonal of S'S
+    pulls: Array  # S'R, the error's downhill gradient
+    pairs: Array = None  # S'S, which `descend_with_momentum` does without
 
 
 Update: TypeAlias = Callable[[Array, Statistics, int, dict[str, Array]], Array]
@@ -52,7 +46,7 @@ Update: TypeAlias = Callable[[Array, Statistics, int, dict[str, Array]], Array]
 def forget_atoms(memory: dict[str, Array], kept: Array) -> None:
     """Clear what is remembered of the atoms for which `kept` is 0."""
     for name, values in memory.items():
-        memory[name] = values * kept[:, None] * (kept if name == "code_products" else 1)
+        memory[name] = values * kept[:, None] * (kept if name == "pairs" else 1)
 
 
 def descend_running_sums(
@@ -61,21 +55,25 @@ def descend_running_sums(
     """Make one pass of block coordinate descent on the error of recent batches."""
     xp, k = namespace(dictionary), dictionary.shape[0]
     kept = min((1 - 1 / step) ** _FORGETTING, 1 - batch.share)
-    for name in ("code_products", "data_products"):
-        memory[name] = kept * memory.get(name, 0.0) + getattr(batch, name)
-    sums = Statistics(**memory)
-    sizes = xp.sqrt(at_least(xp.linalg.diagonal(sums.code_products), _TINY))
+    # A batch that makes up the whole memory would swing to and fro.
+    reach = 1 + (_REACH - 1) * kept
+    pairs, pulls = batch.pairs, reach * batch.pulls
+    pairs += kept * memory.get("pairs", 0.0)
+    pulls += kept * memory.get("pulls", 0.0)
+    sizes = xp.sqrt(at_least(xp.linalg.diagonal(pairs), _TINY))
 
-    dictionary = xp.asarray(dictionary, copy=True)
-    for start in range(0, k, _ATOMS_PER_BLOCK):
-        block = slice(start, min(start + _ATOMS_PER_BLOCK, k))
+    moves, size = xp.zeros_like(dictionary), _ATOMS_PER_BLOCK
+    blocks = [slice(start, min(start + size, k)) for start in range(0, k, size)]
+    for block in blocks:
+        pulls[block, :] -= pairs[block, : block.start] @ moves[: block.start, :]
         # This diagonal bounds the block's curvature, so the error cannot rise.
-        curvature = sizes[block] * (
-            xp.abs(sums.code_products[block, block]) @ (1 / sizes[block])
-        )
-        move = sums.gradient(dictionary, block) / at_least(curvature, _TINY)[:, None]
-        dictionary[block, :] = unit_rows(dictionary[block, :] - move)
-    return dictionary
+        curvature = sizes[block] * (xp.abs(pairs[block, block]) @ (1 / sizes[block]))
+        move = pulls[block, :] / at_least(curvature, _TINY)[:, None]
+        moves[block, :] = unit_rows(dictionary[block, :] + move) - dictionary[block, :]
+    for block in blocks:
+        pulls[block, :] -= pairs[block, block.start :] @ moves[block.start :, :]
+    memory.update(pairs=pairs, pulls=pulls)
+    return dictionary + moves
 
 
 def descend_with_momentum(
@@ -85,13 +83,12 @@ def descend_with_momentum(
 
     Ordering a map takes many small moves in one direction, which momentum adds up.
     """
-    xp, gradient = namespace(dictionary), batch.gradient(dictionary)
-    gradient -= row_dots(gradient, dictionary)[:, None] * dictionary
-    usage = xp.linalg.diagonal(batch.code_products)
-    gradient /= at_least(usage + 0.1 * xp.mean(usage), _TINY)[:, None]
-    memory["velocity"] = _MOMENTUM * memory.get("velocity", 0.0) + gradient
+    pulls = batch.pulls - row_dots(batch.pulls, dictionary)[:, None] * dictionary
+    usage = batch.usage + 0.1 * namespace(dictionary).mean(batch.usage)
+    pulls /= at_least(usage, _TINY)[:, None]
+    memory["velocity"] = _MOMENTUM * memory.get("velocity", 0.0) + pulls
     rate = _RATE / (1 + step / _RATE_HALVING)
-    return unit_rows(dictionary - rate * memory["velocity"])
+    return unit_rows(dictionary + rate * memory["velocity"])
 
 
 def ridge_solution(weight_decay: float) -> Update:
@@ -100,10 +97,10 @@ def ridge_solution(weight_decay: float) -> Update:
     def update(
         dictionary: Array, batch: Statistics, step: int, memory: dict[str, Array]
     ) -> Array:
-        products, targets = map(as_float64, batch[:2])
-        products = products + weight_decay * identity(products, products.shape[0])
-        return cast(
-            namespace(products).linalg.solve(products, targets), dictionary.dtype
-        )
+        pairs = as_float64(batch.pairs)
+        targets = pairs @ as_float64(dictionary) + as_float64(batch.pulls)
+        ridge = batch.n_rows * weight_decay * identity(pairs, pairs.shape[0])
+        solution = namespace(pairs).linalg.solve(pairs + ridge, targets)
+        return cast(solution, dictionary.dtype)
 
     return update

@@ -15,7 +15,7 @@ from skufldl._core.pieces import (
     add_response,
     cut_into_pieces,
     move_to_cells,
-    new_totals,
+    totals_shape,
 )
 from skufldl._core.pooling import Pooling, Tile, TilePooler
 from skufldl._core.windows import Windows
@@ -74,7 +74,8 @@ def _cut_windows(
 @kernel
 def _threshold_and_pool(responses: np.ndarray, pieces: Pieces, out: np.ndarray) -> None:
     """Pool (n, down, across, k) into zeros shaped (n, cells, cells, signs, k)."""
-    (n, down, across, k), totals = responses.shape, new_totals(pieces, out)
+    n, down, across, k = responses.shape
+    totals = np.zeros(totals_shape(pieces, k), out.dtype)
     for image in range(n):
         for row, column in np.ndindex(down, across):
             i, j = pieces.of_row[row], pieces.of_column[column]

@@ -1,69 +1,127 @@
 """Approximate lasso codes by greedy coordinate descent, in single precision.
 
-`coupling` is the Gram matrix of unit-norm atoms, with its diagonal set to zero.
+Atoms have unit norm, and their number is padded to whole vectors.
 """
 
 import numpy as np
 
 from skufldl._core.compiled import kernel, step
+from skufldl._core.lanes import LANES, Vector, filled, larger, load, peak, store, where
+
+_ZERO, _FAR = np.float32(0), np.float32(1e30)
+_PLACES = np.arange(LANES, dtype=np.float32)
+# The rows of a row's working state.
+PULLS, LOWEST, HIGHEST, CODE = range(4)
 
 
 @step
-def _shrink(value: np.float32, threshold: np.float32, below: np.float32) -> np.float32:
-    return value - min(max(value, below * threshold), threshold)
+def _scan(
+    gram: np.ndarray, state: np.ndarray, atoms: tuple, moves: tuple
+) -> tuple[Vector, Vector]:
+    """Update the pulls for some moves; return each lane's worst excess and its atom."""
+    worst = worst_place = filled(_ZERO)
+    place = load(_PLACES, 0)
+    for j in range(0, len(gram), LANES):
+        pull = load(state, (PULLS, j))
+        for i in range(len(moves)):
+            pull -= moves[i] * load(gram, (atoms[i], j))
+        store(state, (PULLS, j), pull)
+        high, low = load(state, (HIGHEST, j)), load(state, (LOWEST, j))
+        excess = larger(pull - high, low - pull)
+        worst_place = where(excess > worst, place, worst_place)
+        worst, place = larger(excess, worst), place + LANES
+    return worst, worst_place
+
+
+@step
+def _move(
+    state: np.ndarray,
+    atom: np.uint32,
+    pull: float,
+    low: float,
+    high: float,
+    tolerance: float,
+) -> np.float32:
+    """Make one coefficient optimal, unless it nearly is; return its move."""
+    if max(pull - state[HIGHEST, atom], state[LOWEST, atom] - pull) <= tolerance:
+        return _ZERO
+    before = state[CODE, atom]
+    after = state[CODE, atom] = before + pull - min(max(before + pull, low), high)
+    state[LOWEST, atom] = high if after > 0 else low
+    state[HIGHEST, atom] = low if after < 0 else high
+    return after - before
 
 
 @step
 def descend(
-    coupling: np.ndarray,
-    pulls: np.ndarray,
+    gram: np.ndarray,
     thresholds: np.ndarray,
     positive: bool,
     tolerance: float,
-    code: np.ndarray,
-) -> None:
-    """Move the worst coefficient of a zero code until none would move `tolerance`.
+    state: np.ndarray,
+    moved: np.ndarray,
+) -> int:
+    """Move the worst coefficients of a zero code until none is off by `tolerance`.
 
-    `pulls` starts as the row's correlations, and is overwritten. The work is capped
-    at two moves an atom, after which exact methods are cheaper.
+    ``state[PULLS]`` starts as the row's correlations. The result is ``state[CODE]``,
+    whose atoms are put in `moved` and counted. The work is capped at two moves an
+    atom, after which exact methods are cheaper.
     """
-    n_atoms = len(code)
-    below = np.float32(-1e20 if positive else -1.0)
-    index_bits = np.int32(1)
-    while index_bits < n_atoms - 1:
-        index_bits = np.int32(2 * index_bits + 1)
-    size_bits = np.int32(0x7FFFFFFF & ~index_bits)
-
-    atom, move = np.int32(0), np.float32(0.0)
-    for _ in range(2 * n_atoms):
-        # Positive floats sort as integers do. With the index in the low bits, the
-        # search is a plain maximum, which vectorises.
-        largest = np.int32(0)
-        for j in range(n_atoms):
-            pulls[j] -= move * coupling[atom, j]
-            change = np.float32(_shrink(pulls[j], thresholds[j], below) - code[j])
-            key = np.int32(np.int32(change.view(np.int32) & size_bits) | np.int32(j))
-            largest = max(largest, key)
-        atom = largest & index_bits
-        best = _shrink(pulls[atom], thresholds[atom], below)
-        move = best - code[atom]
-        code[atom] = best
-        if abs(move) <= tolerance:
+    # A code is optimal if each pull lies in bounds, which meet for an atom in use.
+    below = -_FAR if positive else np.float32(0)
+    for j in range(0, len(gram), LANES):
+        store(state, (HIGHEST, j), load(thresholds, j))
+        store(state, (LOWEST, j), below - load(thresholds, j))
+        store(state, (CODE, j), filled(np.float32(0)))
+    zero, n = np.uint32(0), 0
+    atoms, moves = (zero, zero, zero, zero), (_ZERO, _ZERO, _ZERO, _ZERO)
+    for _ in range(2 * len(gram) // len(moves)):
+        worst, places = _scan(gram, state, atoms, moves)
+        if peak(worst) <= tolerance:
             break
+        # A scan is dear, so it serves four moves. Each allows for those before it.
+        moves = _ZERO, _ZERO, _ZERO, _ZERO
+        for _ in range(len(moves)):
+            is_worst = worst >= peak(worst)
+            atom = np.uint32(peak(where(is_worst, places, filled(_ZERO))))
+            worst = where(is_worst, filled(_ZERO), worst)
+            pull, high = state[PULLS, atom], thresholds[atom]
+            for i in range(len(moves) - 1):
+                pull -= moves[i] * gram[atoms[i], atom]
+            was_zero = state[CODE, atom] == 0
+            move = _move(state, atom, pull, below - high, high, tolerance)
+            atoms = atom, atoms[0], atoms[1], atoms[2]
+            moves = move, moves[0], moves[1], moves[2]
+            moved[n] = atom
+            n += was_zero and move != 0
+    return n
 
 
 @kernel
 def greedy_codes(
-    coupling: np.ndarray,
+    gram: np.ndarray,
     correlations: np.ndarray,
-    thresholds: np.ndarray,
+    inverse_norms: np.ndarray,
+    alpha: float,
     positive: bool,
     tolerance: float,
-) -> np.ndarray:
-    """Return each row's approximate code. `correlations` is overwritten."""
-    codes = np.zeros(correlations.shape, np.float32)
-    for row in range(len(codes)):
-        descend(
-            coupling, correlations[row], thresholds, positive, tolerance, codes[row]
-        )
-    return codes
+    codes: tuple[np.ndarray, np.ndarray, np.ndarray],
+) -> None:
+    """Write each row's approximate code to the three arrays of a CSR matrix."""
+    k, (values, atoms, starts), count = len(gram), codes, 0
+    state, moved = np.empty((4, k), np.float32), np.empty(2 * k + 1, np.uint32)
+    thresholds = np.empty(k, np.float32)
+    for j in range(k):
+        thresholds[j] = alpha * inverse_norms[j]
+    for row in range(len(correlations)):
+        for j in range(0, k, LANES):
+            store(state, (PULLS, j), load(correlations, (row, j)))
+        n = descend(gram, thresholds, positive, tolerance, state, moved)
+        for atom in moved[:n]:
+            if state[CODE, atom] != 0:
+                atoms[count], values[count] = (
+                    atom,
+                    state[CODE, atom] * inverse_norms[atom],
+                )
+                state[CODE, atom], count = 0, count + 1  # It may be listed twice.
+        starts[row + 1] = count

@@ -1,42 +1,68 @@
 """Lasso and matching-pursuit codes for NumPy arrays, from the compiled kernels."""
 
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from skufldl._core.greedy import greedy_codes
+from skufldl._core.lanes import aligned_empty, padded
 from skufldl._core.penalty import Penalty
 from skufldl._core.pursuit import pursue
+from skufldl._core.threads import ONE_THREAD, Workers
 
 # Learning loses nothing while no coefficient is off by more than this share of alpha.
 _ROUGH_TOLERANCE = 0.1
-# Kernels assume finite numbers.
-_NEVER = np.finfo(np.float64).max
+_GRAM_ROWS = 256
 
 
 def _inverse(squared_norms: np.ndarray) -> np.ndarray:
     return np.where(squared_norms > 0, squared_norms, np.inf) ** -0.5
 
 
+def _gram(atoms: np.ndarray, workers: Workers) -> tuple[np.ndarray, np.ndarray]:
+    """Return the Gram matrix in the atoms' precision, and in float32."""
+    rough = aligned_empty((len(atoms), len(atoms)), np.float32)
+    gram = rough if atoms.dtype == np.float32 else np.empty(rough.shape)
+
+    def fill(start: int) -> None:
+        part, earlier = slice(start, start + _GRAM_ROWS), slice(start)
+        np.matmul(atoms[part], atoms[part].T, out=gram[part, part])
+        np.matmul(atoms[part], atoms[earlier].T, out=gram[part, earlier])
+        gram[earlier, part] = gram[part, earlier].T
+        if rough is not gram:
+            rough[part, : part.stop] = gram[part, : part.stop]
+            rough[earlier, part] = gram[earlier, part]
+
+    workers.run(fill, reversed(range(0, len(atoms), _GRAM_ROWS)))
+    return gram, rough
+
+
 class LassoSolver:
-    """Codes for one dictionary, under a separable penalty.
+    """Codes for one dictionary, under a separable penalty, as CSR arrays.
 
     Where `missing` is given, it marks entries of `X` that are zero and do not count.
+    Unless it `is_exact`, it is only ready to `approximate`.
     """
 
-    def __init__(self, dictionary: np.ndarray, penalty: Penalty) -> None:
-        self._dictionary, self._penalty = dictionary, penalty
-        self._inverse_norms = _inverse(
-            np.vecdot(dictionary, dictionary, dtype=np.float64)
-        )
-        self._atoms = (dictionary * self._inverse_norms[:, None]).astype(np.float32)
-        self._coupling = self._atoms @ self._atoms.T
-        np.fill_diagonal(self._coupling, 0)
-
-    @cached_property
-    def _gram(self) -> np.ndarray:
-        atoms = self._dictionary * self._inverse_norms[:, None]
-        return atoms @ atoms.T
+    def __init__(
+        self,
+        dictionary: np.ndarray,
+        penalty: Penalty,
+        workers: Workers = ONE_THREAD,
+        is_exact: bool = True,
+    ) -> None:
+        (k, d), self._penalty = dictionary.shape, penalty
+        self._n_atoms, self._dictionary = k, np.zeros((padded(k), d), dictionary.dtype)
+        self._dictionary[:k] = dictionary
+        precise = np.float64 if is_exact or penalty.n_nonzero else dictionary.dtype
+        atoms = self._dictionary.astype(precise)
+        self._inverse_norms = _inverse(np.vecdot(atoms, atoms).astype(np.float64))
+        atoms *= self._inverse_norms.astype(precise)[:, None]
+        self._atoms = atoms.astype(dictionary.dtype, copy=False)
+        self._gram, self._rough_gram = _gram(atoms, workers)
 
     @cached_property
     def _columns(self) -> np.ndarray:
@@ -48,55 +74,51 @@ class LassoSolver:
         missing: np.ndarray | None = None,
         error: float | None = None,
         on_miss: object = None,
-    ) -> np.ndarray:
+    ) -> sparse.csr_array:
         """Return the exact codes, so that `on_miss` is never called.
 
         Pursuit stops at a squared `error`, if given.
         """
-        (k, d), count = self._dictionary.shape, self._penalty.n_nonzero
+        k, count = self._n_atoms, self._penalty.n_nonzero
         if missing is None:
-            codes = (X @ self._dictionary.T).astype(np.float64, copy=False)
-            rank, unused = np.full(len(X), min(k, d)), np.empty((0, 0))
-            geometry = (
-                self._inverse_norms[None],
-                self._gram,
-                self._coupling,
-                unused,
-                unused > 0,
-            )
+            correlations, inverse_norms = X @ self._atoms.T, self._inverse_norms[None]
+            rank, unused = np.full(len(X), min(k, X.shape[1])), np.empty((0, 0))
+            geometry = self._gram, self._rough_gram, unused, unused > 0
         else:
-            codes, seen = X @ self._columns, np.ascontiguousarray(~missing)
+            seen = np.ascontiguousarray(~missing)
             rank = np.minimum(k, seen.sum(axis=1))
             inverse_norms = _inverse(seen @ self._columns**2)
-            scratch = np.empty((k, k)), np.empty((k, k), np.float32)
-            geometry = inverse_norms, *scratch, self._columns, seen
-        pursue(
-            codes,
-            *geometry,
-            self._penalty.alpha,
-            self._penalty.positive,
-            # The lasso needs room for an atom that is about to displace another.
-            rank + 1 if count is None else np.minimum(count, rank),
-            np.full(len(X), _NEVER)
-            if error is None
-            else np.vecdot(X, X, dtype=np.float64) - error,
-        )
-        return codes.astype(X.dtype, copy=False)
+            correlations = (X @ self._columns * inverse_norms).astype(X.dtype)
+            scratch = np.zeros(self._gram.shape), np.zeros(self._gram.shape, np.float32)
+            geometry = *scratch, self._columns, seen
+        # The lasso needs room for an atom that is about to displace another.
+        max_active = rank + 1 if count is None else np.minimum(count, rank)
+        enough = np.empty(0) if error is None else np.vecdot(X, X, dtype="f8") - error
+        alpha, positive = self._penalty.alpha, self._penalty.positive
+        search = partial(
+            pursue, correlations, inverse_norms, *geometry,
+            alpha, positive, max_active, enough,
+        )  # fmt: skip
+        return self._collect(search, X, int(max_active.sum()))
 
     def approximate(
         self, X: np.ndarray, missing: np.ndarray | None = None
-    ) -> np.ndarray:
+    ) -> sparse.csr_array:
         """Return codes that are good enough to learn from, for float32 rows."""
         if self._penalty.n_nonzero is not None or missing is not None:
             return self.solve(X, missing)
-        inverse_norms = self._inverse_norms.astype(np.float32)
-        thresholds = self._penalty.alpha * inverse_norms
-        codes = greedy_codes(
-            self._coupling,
-            X @ self._atoms.T,
-            thresholds,
-            self._penalty.positive,
-            _ROUGH_TOLERANCE * float(np.median(thresholds)),
-        )
-        codes *= inverse_norms
-        return codes
+        alpha, inverse_norms = self._penalty.alpha, self._inverse_norms
+        typical = np.partition(inverse_norms, -self._n_atoms // 2)[-self._n_atoms // 2]
+        search = partial(
+            greedy_codes, self._rough_gram, X @ self._atoms.T, inverse_norms,
+            alpha, self._penalty.positive, _ROUGH_TOLERANCE * alpha * typical,
+        )  # fmt: skip
+        return self._collect(search, X, len(X) * self._n_atoms)
+
+    def _collect(
+        self, search: Callable[[Any], None], X: np.ndarray, capacity: int
+    ) -> sparse.csr_array:
+        values, atoms = np.empty(capacity, X.dtype), np.empty(capacity, np.int32)
+        search((values, atoms, starts := np.zeros(len(X) + 1, np.int32)))
+        parts = values[: starts[-1]].copy(), atoms[: starts[-1]].copy(), starts
+        return sparse.csr_array(parts, (len(X), self._n_atoms))

@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass, replace
 
+import numpy as np
+from scipy import sparse
+
 from skufldl._core.arrays import (
     Array,
     as_float64,
@@ -43,6 +46,8 @@ class Penalty:
 
     def total(self, codes: Array) -> Array:
         """Return the penalty, summed over the rows."""
+        if sparse.issparse(codes):
+            return self.alpha * np.abs(codes.data).sum(dtype=np.float64)
         xp = namespace(codes)
         return self.alpha * xp.sum(as_float64(xp.sum(self.group_norms(codes), axis=1)))
 

@@ -39,10 +39,9 @@ def _combine(total: float, value: float, is_max: bool) -> float:
 
 
 @step
-def new_totals(pieces: Pieces, like: np.ndarray) -> np.ndarray:
-    """Return zeros for one image's pieces, as wide as `like`."""
-    shape = pieces.of_row[-1] + 1, pieces.of_column[-1] + 1, 2, like.shape[-1]
-    return np.zeros(shape, like.dtype)
+def totals_shape(pieces: Pieces, k: int) -> tuple[int, int, int, int]:
+    """Return the shape of one image's totals."""
+    return pieces.of_row[-1] + 1, pieces.of_column[-1] + 1, 2, k
 
 
 @step

@@ -13,6 +13,7 @@ from skufldl._core.arrays import (
     Array,
     at_least,
     cast,
+    eigh,
     identity,
     like,
     namespace,
@@ -30,7 +31,7 @@ from skufldl._core.backprop import (
 # Enough rows to estimate curvature from.
 SAMPLE_ROWS = 1024
 # Wider data keeps only this many leading axes, and one scale for all the others.
-_MAX_FULL_AXES, _LEADING_AXES = 1024, 512
+_MAX_FULL_AXES, _LEADING_AXES = 1024, 256
 # How far the sample's correlations between units are trusted.
 _COUPLING = 0.7
 # A weight that the sample says nothing about gets this share of the mean curvature.
@@ -58,12 +59,12 @@ class PrincipalAxes:
         xp, (n, d) = namespace(sample), sample.shape
         self.sample = sample
         if d <= _MAX_FULL_AXES:
-            self._axes = xp.linalg.eigh(sample.T @ sample)[1]
+            self._axes = eigh(sample.T @ sample)[1]
         else:
             probes = like(sample, rng.standard_normal((n, min(n, _LEADING_AXES))))
-            span = xp.linalg.qr(sample.T @ probes)[0]
+            span = xp.linalg.qr(sample.T @ (sample @ (sample.T @ probes)))[0]
             inside = sample @ span
-            self._axes = span @ xp.linalg.eigh(inside.T @ inside)[1]
+            self._axes = span @ eigh(inside.T @ inside)[1]
         self.squares = (sample @ self._axes) ** 2
         self._n_others = d - self._axes.shape[1]
         if self._n_others:
@@ -74,7 +75,8 @@ class PrincipalAxes:
     def leading_variance(self, n_axes: int) -> float:
         """Return the variance along that many axes, for data whose mean one is 1."""
         xp, d = namespace(self.squares), self.sample.shape[1]
-        variances = np.sort(to_numpy(xp.mean(self.squares, axis=0)))
+        variances = to_numpy(xp.mean(self.squares, axis=0))
+        variances = np.sort(np.pad(variances, (0, d - len(variances)), "edge"))
         share = float(variances[-n_axes:].sum()) / (
             float(xp.sum(self.sample**2)) / self.sample.shape[0] or 1.0
         )

@@ -5,92 +5,129 @@ Each round finds the atoms that violate optimality, and adds the worst of them.
 
 import numpy as np
 
-from skufldl._core.active_set import add_atom, padded, start_from_guess
+from skufldl._core.active_set import (
+    HUGE,
+    Row,
+    add_atom,
+    correlation,
+    start_from_guess,
+    threshold,
+)
 from skufldl._core.compiled import kernel, step
-from skufldl._core.greedy import descend
+from skufldl._core.greedy import CODE, PULLS, descend
+from skufldl._core.lanes import (
+    LANES,
+    filled,
+    holds_anywhere,
+    larger,
+    load,
+    padded,
+    peak,
+    store,
+)
 
 # Violations below this share of a row's mean absolute correlation are rounding.
 _ROUNDING = 1e-11
 # A generous bound on single precision's rounding, for each unit that is summed.
 _SCREEN_ROUNDING = 2e-6
 # Greedy descent is cheaper than exact steps down to this share of the threshold.
-_GUESS_TOLERANCE = 0.2
+_GUESS_TOLERANCE = 0.25
 # A scan of all atoms is dear, so the lasso also adds those this near to the worst.
 _RUNNER_UP = 0.3
-_TINY, _HUGE = 1e-300, 1e15
+_TINY = 1e-300
+# The rows of a row's problem in single precision, and of the screen's result.
+_CORRELATIONS, _THRESHOLDS, _EXCESS = range(3)
+
+
+@step
+def _gain(correlations: np.ndarray) -> float:
+    scale = _TINY
+    for j in range(len(correlations)):
+        scale += abs(correlations[j]) * (1 / len(correlations))
+    return 1 / scale
+
+
+@step
+def _round(row: Row, rough: np.ndarray) -> None:
+    for j in range(rough.shape[1]):
+        rough[_CORRELATIONS, j] = correlation(row, j)
+    for j in range(rough.shape[1] if row.alpha else 0):
+        rough[_THRESHOLDS, j] = threshold(row, j)
+
+
+@step
+def _subtract_rows(
+    table: np.ndarray,
+    chosen: np.ndarray,
+    weights: np.ndarray,
+    n: int,
+    rough: np.ndarray,
+) -> None:
+    """Put the correlations less ``weights @ table[chosen]`` in ``rough[_EXCESS]``."""
+    last, source, zero = max(n - 1, 0), _CORRELATIONS, np.float32(0)
+    for i in range(0, max(n, 1), 4):  # Four at a time saves most loads and stores.
+        a, b = chosen[i], chosen[min(i + 1, last)]
+        c, d = chosen[min(i + 2, last)], chosen[min(i + 3, last)]
+        s = np.float32(weights[i]) if i < n else zero
+        t = np.float32(weights[i + 1]) if i + 1 < n else zero
+        u = np.float32(weights[i + 2]) if i + 2 < n else zero
+        v = np.float32(weights[i + 3]) if i + 3 < n else zero
+        for j in range(0, len(table), LANES):
+            pull = load(rough, (source, j)) - s * load(table, (a, j))
+            pull = pull - t * load(table, (b, j)) - u * load(table, (c, j))
+            store(rough, (_EXCESS, j), pull - v * load(table, (d, j)))
+        source = _EXCESS
 
 
 @step
 def _screen(
-    coupling: np.ndarray,
-    correlations: np.ndarray,
-    thresholds: np.ndarray,
+    rough_gram: np.ndarray,
+    rough: np.ndarray,
     positive: bool,
     atoms: np.ndarray,
     values: np.ndarray,
     n: int,
     share: float,
-    pulls: np.ndarray,
     suspects: np.ndarray,
 ) -> int:
     """List the atoms whose violation may reach `share` of the worst; count them.
 
     Single precision halves the memory read, and a margin covers its rounding.
     """
-    n_atoms = len(pulls)
-    for j in range(n_atoms):
-        pulls[j] = correlations[j]
-    for i in range(0, n - 3, 4):  # Four at a time saves most loads and stores.
-        a, b, c, d = atoms[i], atoms[i + 1], atoms[i + 2], atoms[i + 3]
-        s, t = np.float32(values[i]), np.float32(values[i + 1])
-        u, v = np.float32(values[i + 2]), np.float32(values[i + 3])
-        for j in range(n_atoms):
-            pulls[j] -= (
-                s * coupling[a, j]
-                + t * coupling[b, j]
-                + u * coupling[c, j]
-                + v * coupling[d, j]
-            )
-    for i in range(n - n % 4, n):
-        a, s = atoms[i], np.float32(values[i])
-        for j in range(n_atoms):
-            pulls[j] -= s * coupling[a, j]
-
-    for j in range(n_atoms):
-        pulls[j] = (pulls[j] if positive else abs(pulls[j])) - thresholds[j]
-    margin = _SCREEN_ROUNDING
+    _subtract_rows(rough_gram, atoms, values, n, rough)
+    k, margin, flip = (
+        len(rough_gram),
+        _SCREEN_ROUNDING,
+        np.float32(1 if positive else -1),
+    )
+    worst = filled(np.float32(0))
+    for j in range(0, k, LANES):
+        pull = load(rough, (_EXCESS, j))
+        excess = larger(pull, flip * pull) - load(rough, (_THRESHOLDS, j))
+        store(rough, (_EXCESS, j), excess)
+        worst = larger(excess, worst)
     for i in range(n):
-        pulls[atoms[i]] = -_HUGE
+        rough[_EXCESS, atoms[i]] = -HUGE
         margin += _SCREEN_ROUNDING * abs(values[i])
-    worst = np.int32(0)
-    for j in range(n_atoms):  # As integers, so that the maximum vectorises.
-        worst = max(worst, np.float32(pulls[j]).view(np.int32))
-    bar = np.float32(share * np.int32(worst).view(np.float32) - margin)
-    count = 0
-    for j in range(n_atoms):
-        if pulls[j] > bar:
-            suspects[count] = j
-            count += 1
+    bar, count = np.float32(share * peak(worst) - margin), 0
+    for first in range(0, k, LANES):
+        if holds_anywhere(load(rough, (_EXCESS, first)) > bar):
+            for j in range(first, first + LANES):
+                suspects[count] = j
+                count += rough[_EXCESS, np.uint64(j)] > bar
     return count
 
 
 @step
 def _violation(
-    gram: np.ndarray,
-    correlations: np.ndarray,
-    thresholds: np.ndarray,
-    positive: bool,
-    atoms: np.ndarray,
-    values: np.ndarray,
-    n: int,
-    atom: int,
+    gram: np.ndarray, row: Row, atoms: np.ndarray, values: np.ndarray, n: int, atom: int
 ) -> tuple[float, float]:
     """Return how far an atom's pull exceeds its threshold, and the pull's sign."""
-    pull = correlations[atom]
+    pull = correlation(row, atom)
     for i in range(n):
-        pull -= values[i] * gram[atoms[i], atom]
-    sign = 1.0 if positive or pull > 0 else -1.0
-    return sign * pull - thresholds[atom], sign
+        pull -= values[i] * gram[atom, atoms[i]]
+    sign = 1.0 if row.positive or pull > 0 else -1.0
+    return sign * pull - threshold(row, atom), sign
 
 
 @step
@@ -100,9 +137,9 @@ def _fill_partial_gram(
     inverse_norms: np.ndarray,
     atom: int,
     gram: np.ndarray,
-    coupling: np.ndarray,
+    rough_gram: np.ndarray,
 ) -> None:
-    """Compute one atom's row of the Gram matrix, over the features that are seen."""
+    """Compute one atom's part of the Gram matrix, over the features that are seen."""
     n_features, n_atoms = columns.shape
     for j in range(n_atoms):
         gram[atom, j] = 0.0
@@ -113,7 +150,7 @@ def _fill_partial_gram(
                 gram[atom, j] += weight * columns[feature, j]
     for j in range(n_atoms):
         gram[atom, j] *= inverse_norms[j]
-        coupling[atom, j] = gram[atom, j]
+        rough_gram[atom, j] = gram[j, atom] = gram[atom, j]
 
 
 @kernel
@@ -121,85 +158,78 @@ def pursue(
     correlations: np.ndarray,
     inverse_norms: np.ndarray,
     gram: np.ndarray,
-    coupling: np.ndarray,
+    rough_gram: np.ndarray,
     columns: np.ndarray,
     seen: np.ndarray,
     alpha: float,
     positive: bool,
     max_active: np.ndarray,
     enough: np.ndarray,
+    codes: tuple[np.ndarray, np.ndarray, np.ndarray],
 ) -> None:
-    """Overwrite each row of `correlations` with its code.
+    """Write each row's code to the three arrays of a CSR matrix.
 
     An `alpha` above zero gives the lasso. Zero gives matching pursuit, which ends when
     a row has `max_active` atoms or its code explains `enough` of its squared norm.
 
-    `gram` and `coupling` (as for `descend`) are of the atoms scaled to unit norm. If
-    `seen` has rows, it marks each row's known features, `inverse_norms` has a row for
-    each too, and those two matrices are scratch, filled from the atoms' `columns`.
+    `correlations`, `gram` and its float32 copy are of the atoms scaled to unit norm,
+    and padded with zeros to whole vectors. If `seen` has rows, it marks each row's
+    known features, `inverse_norms` has a row for each too, and the Gram matrices are
+    scratch, filled from the atoms' `columns`.
     """
-    n_rows, n_atoms = correlations.shape
+    (n_rows, k), (out_values, out_atoms, starts) = correlations.shape, codes
     is_lasso, has_holes, capacity = alpha > 0, len(seen) > 0, max_active.max()
-    width = padded(capacity)
-    root = np.zeros((width, width))
+    width, share = padded(capacity), _RUNNER_UP if is_lasso else 1.0
+    root, atoms = np.zeros((width, width)), np.zeros(capacity, np.uint32)
     signs, values = np.zeros(width), np.zeros(width)
     scratch, shares = np.zeros(width), np.zeros(width)
-    atoms, suspects = np.zeros(capacity, np.uint32), np.zeros(n_atoms, np.uint32)
-    c, limits = np.zeros(n_atoms), np.zeros(n_atoms)
-    c32, limits32 = np.zeros(n_atoms, np.float32), np.zeros(n_atoms, np.float32)
-    pulls, guess = np.zeros(n_atoms, np.float32), np.zeros(n_atoms, np.float32)
-    share = _RUNNER_UP if is_lasso else 1.0
+    rough, guess = np.zeros((3, k), np.float32), np.zeros((4, k), np.float32)
+    suspects = np.zeros(2 * k + 1, np.uint32)
+    typical_inverse = inverse_norms.sum() / max(np.count_nonzero(inverse_norms), 1)
 
-    for row in range(n_rows):
-        # Each row is solved at unit scale, which single precision can always hold.
-        inverse, scale, tolerance = inverse_norms[row if has_holes else 0], _TINY, 0.0
-        for j in range(n_atoms):
-            scale += abs(correlations[row, j]) * inverse[j] / n_atoms
-        threshold = min(alpha / scale, 1 / _TINY)
-        for j in range(n_atoms):
-            c[j] = correlations[row, j] * inverse[j] / scale
-            limits[j] = min(threshold * inverse[j], _HUGE)
-            c32[j], pulls[j], limits32[j], guess[j] = c[j], c[j], limits[j], 0.0
-            tolerance += _GUESS_TOLERANCE / n_atoms * limits[j]
-        n = 0
+    for number in range(n_rows):
+        inverse, n = inverse_norms[number if has_holes else 0], 0
+        gain = _gain(correlations[number])
+        row = Row(
+            correlations[number], inverse, gain, min(alpha * gain, 1 / _TINY), positive
+        )
+        _round(row, rough)
         if is_lasso and not has_holes:
-            descend(coupling, pulls, limits32, positive, tolerance, guess)
-            n = start_from_guess(
-                gram, c, limits, guess, root, atoms, signs, values, scratch
+            for j in range(0, k, LANES):
+                store(guess, (PULLS, j), load(rough, (_CORRELATIONS, j)))
+            tolerance = _GUESS_TOLERANCE * row.alpha * typical_inverse
+            count = descend(
+                rough_gram, rough[_THRESHOLDS], positive, tolerance, guess, suspects
             )
+            n = start_from_guess(
+                gram, row, guess[CODE], suspects[:count],
+                root, atoms, signs, values, scratch,
+            )  # fmt: skip
 
         # Each round lowers the objective, so only rounding could reach this bound.
         for _ in range(100 * capacity):
             explained = 0.0
-            for i in range(n):
-                explained += values[i] * c[atoms[i]]
-            if n == max_active[row] or explained * scale * scale >= enough[row]:
+            for i in range(n if len(enough) else 0):
+                explained += values[i] * correlations[number, atoms[i]] / gain
+            if n == max_active[number] or (len(enough) and explained >= enough[number]):
                 break
             count = _screen(
-                coupling, c32, limits32, positive, atoms, values, n,
-                share, pulls, suspects,
-            )  # fmt: skip
+                rough_gram, rough, positive, atoms, values, n, share, suspects
+            )
             worst = 0.0
-            for i in range(count):
-                violation, _ = _violation(
-                    gram, c, limits, positive, atoms, values, n, suspects[i]
-                )
+            for i in range(count if count > 1 else 0):
+                violation, _ = _violation(gram, row, atoms, values, n, suspects[i])
                 if violation > worst:
                     worst = violation
                     suspects[0], suspects[i] = suspects[i], suspects[0]
-            improved = False
+            improved, bar = False, max(_ROUNDING, _RUNNER_UP * worst)
             for atom in suspects[: count if is_lasso else min(count, 1)]:
-                violation, sign = _violation(
-                    gram, c, limits, positive, atoms, values, n, atom
-                )
-                if (
-                    violation <= max(_ROUNDING, _RUNNER_UP * worst)
-                    or n == max_active[row]
-                ):
+                violation, sign = _violation(gram, row, atoms, values, n, atom)
+                if violation <= bar or n == max_active[number]:
                     continue
                 if has_holes:
                     _fill_partial_gram(
-                        columns, seen[row], inverse, atom, gram, coupling
+                        columns, seen[number], inverse, atom, gram, rough_gram
                     )
                 n, added = add_atom(
                     gram, root, atoms, signs, values, n, atom,
@@ -209,9 +239,10 @@ def pursue(
             if not improved:
                 break
 
-        for j in range(n_atoms):
-            correlations[row, j] = 0.0
+        first = starts[number]
+        starts[number + 1] = first + n
         for i in range(n):
-            correlations[row, atoms[i]] = scale * values[i] * inverse[atoms[i]]
-            for j in range(n):
-                root[i, j] = 0.0
+            out_atoms[first + i] = atoms[i]
+            out_values[first + i] = values[i] / gain * inverse[atoms[i]]
+            for j in range(0, n, LANES):
+                store(root, (i, j), filled(np.float64(0)))

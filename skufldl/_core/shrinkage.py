@@ -46,12 +46,15 @@ def _fused_step(
             squares[i] = pins[g, i] * pins[g, i]
         for slot in range(size):
             atom, weight = members[g, slot], present[g, slot]
+            for i in range(n if len(moves) else 0):
+                copy = copies[g, slot, i]
+                shrunk = factors[g, i] * max(copy, floor)
+                reflection = shrunk + shrunk - copy
+                moves[g, i] += max(weight * codes[atom, i] - reflection, floor) ** 2
             for i in range(n):
                 copy = copies[g, slot, i]
                 shrunk = factors[g, i] * max(copy, floor)
-                ahead = weight * codes[atom, i] - shrunk
-                moves[g, i] += max(ahead + copy - shrunk, floor) ** 2
-                copy += relaxation * ahead
+                copy += relaxation * (weight * codes[atom, i] - shrunk)
                 copies[g, slot, i] = copy
                 squares[i] += max(copy, floor) ** 2
         for i in range(n):
@@ -108,14 +111,15 @@ class Copies:
     def step(self, codes: Array, with_moves: bool) -> tuple[Array, Array]:
         """Return the summed reflections, and each group's ``|s_g - (2 z - v)|**2``.
 
-        The second, taken before the step, measures the dual variable. It may be None
+        The second, taken before the step, measures the dual variable. It is left out
         unless `with_moves`.
         """
         if not on_host(codes):
             return self._array_step(codes, with_moves)
         groups, dtype = self.penalty.groups, codes.dtype
         floor = 0 if self.penalty.positive else np.finfo(dtype).min
-        reflected, moves = np.zeros_like(codes), np.zeros_like(codes)
+        reflected = np.zeros(codes.shape, dtype)
+        moves = np.zeros((len(codes) * with_moves, codes.shape[1]), dtype)
         _fused_step(
             self.values, self.pins, self.factors, codes, self.pin_codes,
             groups.members, groups.present,

@@ -16,6 +16,7 @@ from skufldl._core.arrays import (
     Array,
     at_least,
     cast,
+    eigh,
     namespace,
     row_dots,
     take_rows,
@@ -24,7 +25,7 @@ from skufldl._core.arrays import (
 from skufldl._core.penalty import Penalty
 from skufldl._core.shrinkage import RADIUS, Copies
 
-# A certificate costs about as much as three steps.
+# A certificate costs about as much as three steps. The first two come sooner.
 _STEPS_TO_CHECK = 10
 _MAX_CHECKS = 1000
 # Most rows finish sooner than this. For the others, the step size needs adapting.
@@ -97,9 +98,11 @@ class SplittingSolver:
         atoms = dictionary / norm
         span = xp.linalg.qr(atoms.T)[0] if d > k else None
         atoms = atoms if span is None else atoms @ span
-        eigenvalues, basis = xp.linalg.eigh(atoms.T @ (self._share * atoms))
+        weighted = xp.sqrt(self._share) * atoms
+        eigenvalues, basis = eigh(weighted.T @ weighted)
         self._eigenvalues = at_least(eigenvalues, 0.0)[:, None]
         self._atoms = atoms @ basis
+        self._shared_atoms = self._share * self._atoms
         self._basis = basis if span is None else span @ basis
 
     def approximate(self, X: Array, missing: Array = None) -> Array:
@@ -121,8 +124,9 @@ class SplittingSolver:
         waiting = xp.arange(X.shape[0], device=device(X))
         solved_rows, solved_codes = [], []
         for check in range(1, _MAX_CHECKS + 1):
+            n_steps = _STEPS_TO_CHECK if check > 2 else _STEPS_TO_CHECK // 2
             before = batch.copies.split() if check % _CHECKS_TO_RETUNE == 0 else None
-            codes, gaps = self._run(batch, _STEPS_TO_CHECK, certify=True)
+            codes, gaps = self._run(batch, n_steps, certify=True)
             if before is not None:
                 batch.retune(before)
             passed = gaps <= self._tol
@@ -164,7 +168,7 @@ class SplittingSolver:
         damping = 1 / (self._eigenvalues + batch.ridge)
         for step in range(1, n_steps + 1):
             codes = batch.reflected
-            correction = batch.targets - self._atoms.T @ (self._share * codes)
+            correction = batch.targets - self._shared_atoms.T @ codes
             correction *= damping
             codes += self._atoms @ correction
             codes *= self._share

@@ -99,13 +99,27 @@ def _enter_worker() -> None:
     _BLAS_LIMIT.limit_this_thread()
 
 
+def _work(function: Callable[[Task], Result], task: Task) -> Future[Result]:
+    """Do a task on this thread, as a worker would."""
+    done: Future[Result] = Future()
+    _THIS_THREAD.is_worker = True
+    try:
+        done.set_result(function(task))
+    finally:
+        _THIS_THREAD.is_worker = False
+    return done
+
+
 class Workers:
-    """A pool of threads that hands back results in the order of their tasks."""
+    """A pool of threads that hands back results in the order of their tasks.
+
+    The caller's thread is one of them: waking one that only waits costs 0.1 ms a task.
+    """
 
     def __init__(self, n_threads: int = 1) -> None:
-        self._n_threads = n_threads
+        self.n_threads = n_threads
         self._pool = (
-            ThreadPoolExecutor(n_threads, initializer=_enter_worker)
+            ThreadPoolExecutor(n_threads - 1, initializer=_enter_worker)
             if n_threads > 1
             else None
         )
@@ -117,21 +131,33 @@ class Workers:
         tasks = iter(tasks)
         first_two = list(islice(tasks, 2))
         tasks = chain(first_two, tasks)
-        if self._pool is None or len(first_two) < 2:
+        is_nested = getattr(_THIS_THREAD, "is_worker", False)
+        if self._pool is None or len(first_two) < 2 or is_nested:
             yield from map(function, tasks)
             return
-        running: deque[Future[Result]] = deque()
-        for task in tasks:
-            running.append(self._pool.submit(function, task))
-            if len(running) > 2 * self._n_threads:
-                yield running.popleft().result()
-        while running:
-            yield running.popleft().result()
+        queue: deque[tuple[Future[Result], Task]] = deque()
+        while True:
+            for task in islice(tasks, 3 * self.n_threads - len(queue)):
+                queue.append((self._pool.submit(function, task), task))
+            if not queue:
+                return
+            for place in range(len(queue)):
+                future, task = queue[place]
+                if not queue[0][0].done() and future.cancel():
+                    queue[place] = _work(function, task), task
+            yield queue.popleft()[0].result()
+
+    def run(self, function: Callable[[Task], Any], tasks: Iterable[Task]) -> None:
+        """Do every task."""
+        deque(self.map(function, tasks), maxlen=0)
 
     def close(self) -> None:
         """Drop the tasks that have not started, and let the others end unwatched."""
         if self._pool is not None:
             self._pool.shutdown(wait=False, cancel_futures=True)
+
+
+ONE_THREAD = Workers()
 
 
 @contextmanager

@@ -1,7 +1,7 @@
-"""Codes that keep each row's largest activations, and products with them.
+"""Codes that keep each row's largest activations.
 
-On the host they are stored sparsely, and every product touches only what is kept. A
-GPU is better served by dense products, so there they are a masked matrix.
+On the host they are stored sparsely, so that products touch only what is kept. A GPU
+is better served by dense products, so there they are a masked matrix.
 """
 
 import numpy as np
@@ -9,9 +9,7 @@ from scipy import sparse
 
 from skufldl._core.arrays import Array, at_least, kth_largest, namespace, on_host
 from skufldl._core.compiled import kernel, step
-from skufldl._core.threads import Workers
 
-_ONE_THREAD, _ROWS_PER_TASK = Workers(), 512
 _MAX_HALVINGS = 40
 
 
@@ -69,49 +67,6 @@ def _select(
             atoms[row, i], values[row, i] = above[i], sizes[i]
 
 
-@kernel
-def _combine(
-    starts: np.ndarray,
-    chosen: np.ndarray,
-    weights: np.ndarray,
-    table: np.ndarray,
-    out: np.ndarray,
-) -> None:
-    """Add a CSR matrix times `table` to `out`, with wider vectors than SciPy's."""
-    for row in range(len(out)):
-        first, stop = starts[row], starts[row + 1]
-        for i in range(first, stop - 3, 4):  # Four at a time saves loads and stores.
-            a, b, c, d = chosen[i], chosen[i + 1], chosen[i + 2], chosen[i + 3]
-            s, t, u, v = weights[i], weights[i + 1], weights[i + 2], weights[i + 3]
-            for j in range(out.shape[1]):
-                out[row, j] += (
-                    s * table[a, j]
-                    + t * table[b, j]
-                    + u * table[c, j]
-                    + v * table[d, j]
-                )
-        for i in range(stop - (stop - first) % 4, stop):
-            a, s = chosen[i], weights[i]
-            for j in range(out.shape[1]):
-                out[row, j] += s * table[a, j]
-
-
-@kernel
-def _sampled_dots(
-    starts: np.ndarray,
-    chosen: np.ndarray,
-    rows: np.ndarray,
-    table: np.ndarray,
-    out: np.ndarray,
-) -> None:
-    for row in range(len(rows)):
-        for i in range(starts[row], starts[row + 1]):
-            source, total = chosen[i], out.dtype.type(0)
-            for j in range(rows.shape[1]):
-                total += rows[row, j] * table[source, j]
-            out[i] = total
-
-
 def top_codes(activations: Array, bias: Array, count: int) -> Array:
     """Keep the `count` largest positive entries of each row of ``activations + bias``.
 
@@ -129,37 +84,6 @@ def top_codes(activations: Array, bias: Array, count: int) -> Array:
     codes = sparse.csr_array((values.ravel(), atoms.ravel(), starts), activations.shape)
     codes.eliminate_zeros()
     return codes
-
-
-def times(codes: Array, table: Array, workers: Workers = _ONE_THREAD) -> Array:
-    """Return ``codes @ table``."""
-    if not sparse.issparse(codes):
-        return codes @ table
-    out = np.zeros((codes.shape[0], table.shape[1]), table.dtype)
-
-    def fill(start: int) -> None:
-        stop = start + _ROWS_PER_TASK
-        starts = codes.indptr[start : stop + 1]
-        _combine(starts, codes.indices, codes.data, table, out[start:stop])
-
-    list(workers.map(fill, range(0, len(out), _ROWS_PER_TASK)))
-    return out
-
-
-def dots_where_active(codes: Array, rows: Array, table: Array) -> Array:
-    """Return ``rows @ table.T`` where `codes` is not zero, and zero elsewhere."""
-    if not sparse.issparse(codes):
-        return namespace(codes).where(codes > 0, rows @ table.T, 0.0)
-    dots = codes.copy()
-    _sampled_dots(codes.indptr, codes.indices, rows, table, dots.data)
-    return dots
-
-
-def by_latent(blocks: tuple[Array, ...]) -> Array:
-    """Stack blocks of codes and transpose them, so that each latent has a row."""
-    if sparse.issparse(blocks[0]):
-        return sparse.vstack(blocks, format="csr").T.tocsr()
-    return (namespace(blocks[0]).concat(blocks) if len(blocks) > 1 else blocks[0]).T
 
 
 def firing_counts(codes: Array) -> Array:

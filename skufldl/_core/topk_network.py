@@ -10,13 +10,8 @@ from skufldl._core.arrays import (
 )
 from skufldl._core.backprop import Weights
 from skufldl._core.blocks import Rows, Sums
-from skufldl._core.top_codes import (
-    by_latent,
-    dots_where_active,
-    firing_counts,
-    times,
-    top_codes,
-)
+from skufldl._core.sparse_products import by_latent, dots_where_active, times
+from skufldl._core.top_codes import firing_counts, top_codes
 
 _BLOCK_ROWS = 512
 

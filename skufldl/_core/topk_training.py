@@ -15,6 +15,7 @@ import numpy as np
 from skufldl._core.arrays import (
     Array,
     at_least,
+    eigh,
     namespace,
     on_host,
     row_dots,
@@ -28,11 +29,9 @@ from skufldl._core.backprop import Weights
 from skufldl._core.blocks import Rows
 from skufldl._core.preconditioning import SAMPLE_ROWS
 from skufldl._core.progress import Objective, Report, step_until_settled
+from skufldl._core.sparse_products import times
 from skufldl._core.streams import Lesson
-from skufldl._core.top_codes import (
-    times,
-    top_codes,
-)
+from skufldl._core.top_codes import top_codes
 from skufldl._core.topk_network import Network, measure
 
 # The length of a typical first step for a row of each parameter, in its own units.
@@ -60,18 +59,19 @@ _INITIAL_NOISE = 0.6
 _SLICE_ENTRIES = 2**18
 # The mean residual of fewer rows than this is shrunk towards zero.
 _MIN_ROWS_TO_CENTRE = 32
-# Enough rows to find the axes. Wider data than this keeps its own columns as axes.
-_AXES_ROWS, _MAX_TURNED = 8192, 4096
+_AXES_ROWS = 8192  # Enough to find the axes.
+# Turning wide rows costs more than it saves, unless there are as many latents.
+_ALWAYS_TURNED, _MAX_TURNED = 1024, 4096
 _HELD_OUT_SHARE, _MAX_HELD_OUT, _MIN_HELD_OUT = 0.1, 4096, 50
 
 
-def _find_axes(rows: Rows) -> dict[str, Array]:
+def _find_axes(rows: Rows, k: int) -> dict[str, Array]:
     """Return the axes in columns, unless there are too many, and each one's damping."""
     xp = namespace(rows.data)
-    if rows.data.shape[1] > _MAX_TURNED:
+    if rows.data.shape[1] > min(max(k, _ALWAYS_TURNED), _MAX_TURNED):
         (squares,), found = rows.sum(lambda X: (xp.sum(X * X, axis=0),)), {}
     else:
-        squares, axes = xp.linalg.eigh(rows.sum(lambda X: (X.T @ X,))[0])
+        squares, axes = eigh(rows.sum(lambda X: (X.T @ X,))[0])
         found = {"axes": axes}
     return found | {"damping": (squares / len(rows) + 0.5) ** -0.5}
 
@@ -84,7 +84,7 @@ def initial_state(
     rows: Rows, k: int, count: int, rng: np.random.Generator
 ) -> dict[str, Array]:
     """Start each atom near a row, and the encoder as the decoder's transpose."""
-    frame = _find_axes(rows.sample(_AXES_ROWS, rng))
+    frame = _find_axes(rows.sample(_AXES_ROWS, rng), k)
     sample = rows.sample(max(k, SAMPLE_ROWS), rng).gather()
     xp, d, axes = namespace(sample), sample.shape[1], frame.get("axes")
     sample = _turn(axes, sample)
@@ -138,8 +138,7 @@ class TopKTrainer:
     def learn(self, lesson: Lesson, batch_size: int, report: Report) -> bool:
         """Train until the error of held-out rows settles; tell whether it did."""
         rows = lesson.rows.prepared(partial(_turn, self.state.get("axes")))
-        if lesson.max_iter * batch_size > (n := len(rows)) * 1.5:
-            rows = rows.cached()
+        rows, n = rows.for_visits(lesson.max_iter * batch_size), len(rows)
         n_held = min(_MAX_HELD_OUT, int(_HELD_OUT_SHARE * n)) if lesson.tol else 0
         n_held *= n_held >= _MIN_HELD_OUT  # Fewer would say nothing; all rows then do.
         held = self._rng.choice(n, n_held, replace=False)
@@ -182,7 +181,7 @@ class TopKTrainer:
 
         size = max(1, _SLICE_ENTRIES // d) if on_host(by_encoder) else k
         parts = (slice(start, min(start + size, k)) for start in range(0, k, size))
-        list(batch.workers.map(update_latents, parts))
+        batch.workers.run(update_latents, parts)
         self._descend("bias", slice(None), by_bias, math.sqrt(d / self._count))
         self._descend("emphasis", slice(None), by_emphasis, math.sqrt(d))
         self._descend("centre", slice(None), by_centre, math.sqrt(d))

@@ -10,14 +10,15 @@ import math
 import numpy as np
 
 from skufldl._core.compiled import kernel, step
-from skufldl._core.pieces import Pieces, add_response, move_to_cells, new_totals
+from skufldl._core.lanes import LANES, Vector, filled, load, padded, store
+from skufldl._core.pieces import Pieces, add_response, move_to_cells, totals_shape
 from skufldl._core.windows import Windows
 
 _POINTS = 8
 # The products of this many columns of windows and this many filters stay in cache.
 _COLUMNS, _MAX_FILTERS = 4, 400
-# With fewer values in a filter's row, or fewer filters, plain products are as fast.
-_HEIGHTS, _MIN_RUN, _MIN_FILTERS = range(4, 7), 12, 32
+# At other heights, or with fewer filters, plain products are as fast.
+_HEIGHTS, _MIN_FILTERS = range(3, 7), 32
 # A window is rounded relative to the whole image, and then divided by its own contrast.
 # Up to this ratio of the two, float32 keeps about four digits.
 _MAX_AMPLIFICATION = 200
@@ -74,9 +75,8 @@ def _window_gains(
 
 
 @step
-def _three(values: np.ndarray, row: int, first: int) -> tuple[float, float, float]:
-    # A tuple's entries stay in registers, and an array's do not.
-    return values[row, first], values[row, first + 1], values[row, first + 2]
+def _add_products(sums: tuple, pixel: float, low: Vector, high: Vector) -> tuple:
+    return sums[0] + pixel * low, sums[1] + pixel * high
 
 
 @step
@@ -84,18 +84,18 @@ def _multiply(
     strip: np.ndarray, left: int, filters: np.ndarray, out: np.ndarray
 ) -> None:
     """Put ``strip[left : left + 4] @ filters`` in `out`; BLAS is slow on so few."""
-    zero = out.dtype.type(0)
-    for first in range(0, len(filters), 3):
-        block = (
-            _three(strip, left, first), _three(strip, left + 1, first),
-            _three(strip, left + 2, first), _three(strip, left + 3, first),
-        )  # fmt: skip
-        for unit in range(filters.shape[1]):
-            u, v = filters[first, unit], filters[first + 1, unit]
-            w = filters[first + 2, unit]
-            for i in range(_COLUMNS):
-                x, y, z = block[i]
-                out[i, unit] = (out[i, unit] if first else zero) + x * u + y * v + z * w
+    zero = filled(out.dtype.type(0))
+    for unit in range(0, filters.shape[1], 2 * LANES):
+        a = b = c = d = zero, zero
+        for j in range(len(filters)):
+            low, high = load(filters, (j, unit)), load(filters, (j, unit + LANES))
+            a = _add_products(a, strip[left, j], low, high)
+            b = _add_products(b, strip[left + 1, j], low, high)
+            c = _add_products(c, strip[left + 2, j], low, high)
+            d = _add_products(d, strip[left + 3, j], low, high)
+        for column, (low, high) in enumerate((a, b, c, d)):
+            store(out, (column, unit), low)
+            store(out, (column, unit + LANES), high)
 
 
 @step
@@ -143,7 +143,7 @@ def _filter_and_pool(
     mixed = np.empty((n_columns - 1) * run_stride + run, lines.dtype)
     strip = np.empty((_POINTS, n_columns, run), lines.dtype)
     products = np.empty((_POINTS, _COLUMNS, k), lines.dtype)
-    totals = new_totals(pieces, bias)
+    totals = np.zeros(totals_shape(pieces, k), bias.dtype)
     for block in range(len(filters)):
         aligned = filters[block].copy()  # Numba aligns what it allocates.
         for image in range(n):
@@ -152,7 +152,12 @@ def _filter_and_pool(
                 _cut_strip(part, run_stride, mixing, mixed, strip)
                 for left in range(0, across, _COLUMNS):
                     for point in range(_POINTS):
-                        _multiply(strip[point], left, aligned[point], products[point])
+                        _multiply(
+                            strip[point],
+                            left,
+                            aligned[point],
+                            products[point],
+                        )
                     _add_windows(
                         products, shares, gains[image], bias[block],
                         top, left, pieces, totals,
@@ -167,14 +172,13 @@ class StripFilters:
         (height, _), k, dtype = windows.shape, weights.shape[1], weights.dtype
         self._epsilon, self._run = epsilon, (len(weights) - 1) // height
         n_blocks = math.ceil(k / _MAX_FILTERS)
-        size = 16 * math.ceil(k / n_blocks / 16)  # Whole vector registers.
+        size = 2 * padded(math.ceil(k / n_blocks / 2))
         weights = np.pad(weights, [(0, 0), (0, n_blocks * size - k)])
         self._bias = weights[-1].reshape(n_blocks, size).copy()
         # Filters that sum to zero ignore a window's mean.
         filters = weights[:-1] - weights[:-1].mean(axis=0, dtype=np.float64)
         filters = _evaluation(height) @ filters.reshape(height, -1)
         filters = filters.reshape(_POINTS, self._run, n_blocks, size)
-        filters = np.pad(filters, [(0, 0), (0, -self._run % 3), (0, 0), (0, 0)])
         self._filters = np.moveaxis(filters, 2, 0).astype(dtype, order="C")
         self._mixing = np.linalg.inv(_evaluation(_POINTS).T).astype(dtype, order="C")
         self._shares = _evaluation(_POINTS + 1 - height).T.astype(dtype, order="C")
@@ -182,9 +186,8 @@ class StripFilters:
     @staticmethod
     def saves_time(weights: np.ndarray, windows: Windows) -> bool:
         """Tell whether strips beat one plain product for these shapes."""
-        (width, k), height = weights.shape, windows.shape[0]
-        is_wide = width // height >= _MIN_RUN and k >= _MIN_FILTERS
-        return is_wide and height in _HEIGHTS and windows.stride[0] == 1
+        is_wide = weights.shape[1] >= _MIN_FILTERS
+        return is_wide and windows.shape[0] in _HEIGHTS and windows.stride[0] == 1
 
     def is_accurate(self, lines: np.ndarray) -> bool:
         """Tell whether rounding stays small for these pixels."""

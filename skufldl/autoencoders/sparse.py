@@ -26,6 +26,8 @@ _UNIT_INTERVAL_SLACK = 1e-6
 # filters on patches and for linear accuracy on digits.
 _AUTO_SPARSITY, _AUTO_ENCODER_DECAY, _AUTO_DECODER_DECAY = 1.0, 0.15, 0.25
 _MAX_SHARE_OF_COLLAPSE = 0.15
+# Chosen by the held-out error on TF-IDF rows.
+_SLOPE_SHARE = 0.1
 # A unit whose activations spread less than this tells rows apart no better than noise.
 _MIN_ACTIVATION_SPREAD = 1e-4
 
@@ -33,6 +35,14 @@ _MIN_ACTIVATION_SPREAD = 1e-4
 def _in_unit_interval(moments: Moments) -> bool:
     slack = _UNIT_INTERVAL_SLACK
     return -slack <= moments.low and moments.high <= 1 + slack
+
+
+def _typical_slope(mean: Array, scale: float) -> float:
+    """Return a sigmoid output's slope where it does its work."""
+    level = float(namespace(mean).mean(mean))
+    # In sparse rows that is up at the rare entries, not down at the mean.
+    height = min(1.0, scale**2 / level) if level > 0 else 0.0
+    return max(level * (1 - level), _SLOPE_SHARE * height)
 
 
 class SparseAutoencoder(Autoencoder):
@@ -223,8 +233,9 @@ class SparseAutoencoder(Autoencoder):
             self.encoder_weight_decay_ = self.weight_decay_ = float(self.weight_decay)
             return
         # W1 scales as 1 / scale, and W2 as scale over the output's slope.
-        level = float(namespace(mean).mean(mean))
-        slope = level * (1 - level) if self.output_activation_ == "sigmoid" else 1.0
+        slope = (
+            _typical_slope(mean, scale) if self.output_activation_ == "sigmoid" else 1.0
+        )
         decoder_decay = _AUTO_DECODER_DECAY * target
         # Zero weights are a minimum once the product of the two decays exceeds this.
         collapse = (target * (1 - target) * axes.leading_variance(1) * scale**2) ** 2

@@ -11,7 +11,6 @@ from skufldl._core.arrays import (
     beside,
     cast,
     namespace,
-    on_host,
     unit_rows,
 )
 from skufldl._core.blocks import Rows
@@ -233,9 +232,7 @@ class TopKAutoencoder(Autoencoder):
             return sparse.vstack(
                 list(rows.map(codes, k)), format="csr"
             ).sorted_indices()
-        return rows.stack(
-            (lambda X: codes(X).toarray()) if on_host(rows.data) else codes, k
-        )
+        return rows.stack(codes, k)
 
     def _decode(self, codes: Array) -> Array:
         weights = self._weights(codes)

@@ -21,6 +21,7 @@ from skufldl._core.arrays import (
     namespace,
     on_host,
     squared_norm,
+    stack_rows,
     unit_rows,
 )
 from skufldl._core.blocks import Rows, open_rows
@@ -36,6 +37,7 @@ from skufldl._core.moments import standardize
 from skufldl._core.penalty import Penalty
 from skufldl._core.progress import Objective, Report
 from skufldl._core.streams import Lesson, Pace
+from skufldl._core.threads import Workers
 from skufldl._estimator.derived import derived
 from skufldl._estimator.learner import Learner
 from skufldl._estimator.parameters import check_integer, check_number, check_option
@@ -47,6 +49,12 @@ _FLOAT32_GAP = 1e-4
 _MAX_DEFAULT_ATOMS = 256
 # With this, a few passes over a few hundred rows or more come near to `fit`.
 _REPLAY = 13
+
+
+def _as_csr(codes: Array) -> sparse.csr_array:
+    codes = codes if sparse.issparse(codes) else sparse.csr_array(codes)
+    codes.sort_indices()
+    return codes
 
 
 class Coder(Learner):
@@ -222,7 +230,7 @@ class Coder(Learner):
         xp, penalty = namespace(rows.data), self._penalty(self._n_features_out)
         is_strict = self.transform_tol < _FLOAT32_GAP
         dtype = xp.float64 if is_strict else float_dtype(rows.data)
-        solver = self._solver(penalty, dtype)
+        solver = self._solver(penalty, dtype, rows.workers)
         missed_gaps: list[float] = []
         solve = skipping_missing(partial(solver.solve, on_miss=missed_gaps.append))
         yield lambda block: cast(solve(cast(block, dtype)), block.dtype)
@@ -232,10 +240,10 @@ class Coder(Learner):
                 f"transform_tol={self.transform_tol}; raise it, or pass float64."
             )
 
-    def _solver(self, penalty: Penalty, dtype: Any) -> Any:
+    def _solver(self, penalty: Penalty, dtype: Any, workers: Workers) -> Any:
         def build() -> Any:
             atoms = namespace(self.components_).astype(self.components_, dtype)
-            return make_solver(atoms, penalty, self.transform_tol)
+            return make_solver(atoms, penalty, workers, self.transform_tol)
 
         if not on_host(self.components_):
             return build()
@@ -245,7 +253,8 @@ class Coder(Learner):
 
     def _centred(self, rows: Rows) -> Rows:
         (mean,) = fitted_beside(rows.data, self.mean_)
-        return rows.prepared(lambda block: block - mean)
+        is_centred = namespace(mean).any(mean != 0)
+        return rows.prepared(lambda block: block - mean) if is_centred else rows
 
     def _transform(self, rows: Rows) -> Array:
         rows, k = self._centred(rows), self._n_features_out
@@ -253,10 +262,8 @@ class Coder(Learner):
             output = self._output_of(encode)
             if not self.sparse_output:
                 return rows.stack(output, k, CODING_BLOCK_ROWS)
-            blocks = rows.map(
-                lambda X: sparse.csr_array(output(X)), k, CODING_BLOCK_ROWS
-            )
-            return sparse.vstack(list(blocks), format="csr")
+            blocks = rows.map(lambda X: _as_csr(output(X)), k, CODING_BLOCK_ROWS)
+            return stack_rows(list(blocks))
 
     def _rebuild(self, X: Array) -> Array:
         """Return the reconstructions of checked rows, whatever `transform` gives."""

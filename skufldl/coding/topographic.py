@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from skufldl._core.arrays import Array, as_float64, like, unit_rows
+from skufldl._core.arrays import Array, as_float64, like, to_dense, unit_rows
 from skufldl._core.blocks import Rows
 from skufldl._core.dictionary_updates import descend_with_momentum
 from skufldl._core.groups import Groups, squarest_grid
@@ -221,7 +221,7 @@ class TopographicSparseCoder(Coder):
         if self.output == "codes":
             return encode
         norms = Penalty(self._penalty(self._n_features_out).groups, 1.0).group_norms
-        return lambda block: like(block, norms(as_float64(encode(block))))
+        return lambda block: like(block, norms(as_float64(to_dense(encode(block)))))
 
     @property
     def inverse_transform(self) -> Any:

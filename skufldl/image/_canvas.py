@@ -14,6 +14,7 @@ from skufldl._core.groups import Groups
 from skufldl._core.lasso import LassoSolver
 from skufldl._core.moments import measure_moments
 from skufldl._core.penalty import Penalty
+from skufldl._core.sparse_products import times
 from skufldl._core.streams import Lesson
 from skufldl._core.threads import start_workers
 from skufldl._core.windows import Windows
@@ -131,9 +132,9 @@ class Canvas:
             patches = windows.all_of(tile[None], np.float32).copy()
             means = self._remove_means(patches)
             codes = solver.solve(patches, error=error)
-            rebuilt = (codes @ atoms).reshape(len(codes), -1, channels) + means
+            rebuilt = times(codes, atoms).reshape(len(patches), -1, channels) + means
             # Each atom lets a share of the noise through.
-            noise = channels + np.count_nonzero(codes, axis=1)
+            noise = channels + np.diff(codes.indptr)
             weights = np.float32(1 / noise).reshape(*grid, 1, 1, 1)
             rebuilt = weights * rebuilt.reshape(*grid, *self._shape, channels)
             weights = np.broadcast_to(weights, (*grid, *self._shape, 1))

@@ -220,7 +220,7 @@ class ConvolutionalFeatures(ClassNamePrefixFeaturesOutMixin, FloatTransformer):
             features = namespace(first).reshape(features, (len(images), -1))
             if self.power_ != 1:
                 Rows(features, workers).fill(
-                    features, partial(_signed_power, power=self.power_), max_rows=16
+                    features, partial(_signed_power, power=self.power_), shared_rows=16
                 )
         return features
 

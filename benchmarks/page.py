@@ -1,0 +1,89 @@
+"""Write results into the manual's performance page."""
+
+import math
+
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+
+RACE_COLUMNS = "Case", "Peer", "Its time", "Ours", "Ratio (range)", "Goal", "Quality"
+_COLOURS = "tab:orange", "tab:purple", "tab:green"
+
+
+def row(*cells):
+    return f"| {' | '.join(map(str, cells))} |"
+
+
+def header(*names):
+    return [row(*names), row(*["---"] * len(names))]
+
+
+def duration(seconds):
+    if math.isinf(seconds):
+        return "never"
+    unit, name = (1, "s") if seconds >= 0.9995 else (1e3, "ms")
+    return f"{unit * seconds:.3g} {name}"
+
+
+def ratio(value):
+    return f"{value:.{0 if value >= 9.95 else 1}f}"
+
+
+def race_rows(results, goal):
+    """Yield a row for each contest among one case's results: its median seed.
+
+    Peers that stand in for one another share a row, since a seed has only one of them.
+    """
+    names = {result.peer for result in results}
+    are_rivals = isinstance(goal, dict) or goal is None
+    for name in sorted(names) if are_rivals else [None]:
+        own = sorted(
+            (result for result in results if name in (None, result.peer)),
+            key=lambda result: result.ratio,
+        )
+        middle, wanted = own[len(own) // 2], goal[name] if goal and name else goal
+        shown = ratio(middle.ratio)
+        shown = f"**{shown}**" if middle.ratio < (wanted or 0) else shown
+        if len(own) > 1:
+            shown += f" ({ratio(own[0].ratio)} to {ratio(own[-1].ratio)})"
+        times = map(duration, (middle.peer_seconds, middle.our_seconds))
+        yield row(middle.case, middle.peer, *times, shown, wanted or "", middle.quality)
+
+
+def plot(cases, quality, path):
+    """Draw quality against time for each case, from its first seed's results."""
+    figure = Figure((4.2 * len(cases), 3.2), layout="constrained")
+    for axes, results in zip(
+        figure.subplots(1, len(cases), squeeze=False)[0], cases, strict=True
+    ):
+        curves = {}
+        for result in results:
+            for name, points in result.curves:
+                curves.setdefault(name, []).extend(points)
+        ours = sorted(curves.pop("skufldl"))
+        colours = dict(zip(curves, _COLOURS, strict=False), skufldl="tab:blue")
+        for name, points in (curves | {"skufldl": ours}).items():
+            seconds, losses = zip(*points, strict=True)
+            sign = math.copysign(1, points[-1].loss)
+            values = [sign * loss for loss in losses]
+            axes.plot(seconds, values, ".-", color=colours[name], label=name)
+        # A peer's first steps would flatten everything else.
+        best = min(
+            point.loss for points in [ours, *curves.values()] for point in points
+        )
+        if best > 0 and axes.get_ylim()[1] > 1.3 * best:
+            axes.set_ylim(0.98 * best, 1.3 * best)
+        axes.set(xscale="log", xlabel="Seconds", ylabel=quality)
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
+        axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+        axes.xaxis.set_minor_formatter(NullFormatter())
+        axes.set_title(results[0].case, fontsize="small")
+        axes.legend(frameon=False, fontsize="small")
+    figure.savefig(path, dpi=110)
+
+
+def replace_section(page, name, lines):
+    """Put the lines between the page's two marks of this name."""
+    start, end = f"<!-- {name} -->\n", f"\n<!-- end of {name} -->"
+    before, _, rest = page.read_text(encoding="utf-8").partition(start)
+    after = rest[rest.index(end) :]
+    page.write_text(f"{before}{start}\n" + "\n".join(lines) + f"\n{after}", "utf-8")

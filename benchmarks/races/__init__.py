@@ -1,0 +1,1 @@
+"""One module for each kind of job. A race yields a `Result` for each seed."""

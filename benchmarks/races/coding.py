@@ -1,0 +1,136 @@
+"""`SparseCoder` against SPAMS and scikit-learn."""
+
+import warnings
+from functools import cache, partial
+
+import numpy as np
+from sklearn.decomposition import sparse_encode
+
+from benchmarks import scoring
+from benchmarks.harness import Ladder, Point, Result, finish, steadily_timed, timed
+from benchmarks.peers import spams_peer
+from skufldl import SparseCoder
+
+# Batch sizes, and how much of the running sums each batch keeps.
+SPAMS_SETTINGS = (128, 0.95), (512, 0.7), (512, 0.9), (2048, 0.5)
+_SCORED_ROWS = 2000
+
+
+def _coder(D, **settings):
+    return SparseCoder(dict_init=D, max_iter=0, sparse_output=True, **settings).fit(
+        D[:1]
+    )
+
+
+def _alpha_for(X, D, n_nonzero):
+    """Lower alpha until codes have about that many non-zeros."""
+    X = scoring.dense(X[:100])
+    alpha = float(np.abs(X @ D.T).max(axis=1).mean())
+    coder, factor = _coder(D), 1.5
+    for _ in range(3):
+        while coder.set_params(alpha=alpha / factor).fit(D[:1]).transform(X).nnz < (
+            n_nonzero * len(X)
+        ):
+            alpha /= factor
+        factor **= 0.3
+    return alpha
+
+
+@cache
+def _problem(case, folder):
+    """Return a briefly learned dictionary, and the alpha that suits the case."""
+    X = case._replace(n_rows=max(case.n_rows, 2 * case.k)).rows(folder, 0)[0][:50_000]
+    model = SparseCoder(case.k, center=False, tol=0, random_state=0, warm_start=True)
+    with warnings.catch_warnings(action="ignore"):
+        for n_steps in (0, 10, 20):
+            D = model.set_params(max_iter=n_steps).fit(X).components_
+            model.set_params(alpha=_alpha_for(X, D, case.setting))
+    return D, model.alpha
+
+
+def _transform(case, folder, seeds, peers, **settings):
+    D, alpha = _problem(case, folder)[0], settings.get("alpha", 0)
+    for seed in seeds:
+        X = case.rows(folder, seed)[0]
+        if seed == seeds[0]:
+            name = min(peers, key=lambda name: timed(peers[name], X[:256], D)[1])
+            _coder(D, **settings).transform(X[:9])
+        # A new model each time: like the peers, it has to make its Gram matrix.
+        ours, seconds = steadily_timed(lambda X=X: _coder(D, **settings).transform(X))
+        theirs, peer_seconds = steadily_timed(peers[name], X, D)
+        goal, reached = (
+            scoring.coding_cost(X[:_SCORED_ROWS], codes[:_SCORED_ROWS], D, alpha)
+            for codes in (theirs, ours)
+        )
+        yield Result(
+            case.label(X, f"{case.setting} non-zeros"),
+            name,
+            peer_seconds,
+            np.inf if alpha and reached > goal * (1 + 1e-6) else seconds,
+            f"{goal:#.6g}, {reached:#.6g}",
+        )
+
+
+def _by_scikit_learn(X, D, **settings):
+    with warnings.catch_warnings(action="ignore"):
+        return sparse_encode(scoring.dense(X, X.dtype), D, **settings)
+
+
+def lasso(case, folder, seeds):
+    alpha = _problem(case, folder)[1]
+    peers = {
+        "SPAMS": partial(spams_peer.lasso, alpha=alpha),
+        "scikit-learn": partial(_by_scikit_learn, algorithm="lasso_cd", alpha=alpha),
+    }
+    return _transform(case, folder, seeds, peers, alpha=alpha)
+
+
+def omp(case, folder, seeds):
+    peers = {"SPAMS": partial(spams_peer.omp, count=case.setting)}
+    return _transform(case, folder, seeds, peers, n_nonzero_coefs=case.setting)
+
+
+def dictionary(case, folder, seeds, with_defaults=False):
+    """Race to what SPAMS reaches after coding `case.budget` rows."""
+    alpha = _problem(case, folder)[1]
+    peers, ladders = {"SPAMS, defaults": ()} if with_defaults else {}, {}
+    for seed in seeds:
+        X, held_out = case.rows(folder, seed)
+
+        def loss(D, rows=scoring.dense(held_out)):  # noqa: B008
+            D = scoring.dense(D)
+            codes = _coder(D, alpha=alpha).transform(rows)
+            return scoring.coding_cost(rows, codes, D, alpha)
+
+        def peer(settings, n_visits, X=X):
+            D, seconds = timed(
+                spams_peer.fit_dictionary, X, case.k, alpha, n_visits, *settings
+            )
+            return Point(seconds, loss(D))
+
+        model = SparseCoder(case.k, alpha=alpha, center=False, tol=0, random_state=seed)
+        finals = {}
+        if seed == seeds[0]:
+            trials = {each: peer(each, case.budget) for each in _settings_for(case)}
+            best = min(trials, key=lambda each: trials[each].loss)
+            peers["SPAMS, tuned"], finals[best] = best, trials[best]
+        for name, settings in peers.items():
+            shares = (8, 3) if with_defaults and seed == seeds[0] else ()
+            theirs = [peer(settings, case.budget // share) for share in shares]
+            theirs.append(finals.get(settings) or peer(settings, case.budget))
+            with warnings.catch_warnings(action="ignore"):
+                ours = ladders.setdefault(name, Ladder(6)).climb(
+                    lambda n, model=model, X=X: (
+                        model.set_params(max_iter=n).fit(X).components_
+                    ),
+                    loss,
+                    theirs[-1].loss,
+                    patience=theirs[-1].seconds,
+                )
+            label = case.label(X, f"{case.setting} non-zeros")
+            yield finish(label, name, theirs, ours, theirs[-1].loss)
+
+
+def _settings_for(case):
+    """Leave out batches so small that SPAMS would do little but update its atoms."""
+    return [each for each in SPAMS_SETTINGS if each[0] >= case.k / 4]

@@ -1,0 +1,161 @@
+"""`TopographicSparseCoder` against the UFLDL recipe, SciPy's optimisers and SPAMS."""
+
+import math
+import warnings
+from functools import partial
+
+import numpy as np
+
+from benchmarks import scoring
+from benchmarks.harness import (
+    Ladder,
+    Point,
+    Result,
+    Snapshots,
+    finish,
+    steadily_timed,
+    timed,
+)
+from benchmarks.page import duration
+from benchmarks.peers import spams_peer, ufldl
+from skufldl import TopographicSparseCoder
+
+EPSILON, ACCURACY = 1e-5, 1e-4
+_EXPLAINED_ROWS = 500
+SPAMS_ALPHAS = 0.1, 0.2
+
+
+def _rows(case, folder, seed):
+    """Return rows of mean 0 and variance 0.1, which the recipe's settings assume."""
+    X, held_out = (scoring.dense(part, case.dtype) for part in case.rows(folder, seed))
+    mean = X.mean(axis=0)
+    scale = (X - mean).std() * math.sqrt(10)
+    return (X - mean) / scale, (held_out - mean) / scale
+
+
+def _explained(model, X):
+    return scoring.explained_variance(X, model.inverse_transform(model.transform(X)))
+
+
+def _faithful_alpha(case, X, held_out, explained):
+    """Lower our default alpha until a map explains that much of the variance."""
+    model = TopographicSparseCoder(case.k, max_iter=50, tol=0, random_state=0).fit(X)
+    for _ in range(12):
+        if _explained(model, held_out) >= explained:
+            break
+        model.set_params(alpha=0.7 * model.alpha_).fit(X)
+    return model.alpha_
+
+
+def _race_to_order(case, X, held_out, seed, ladder, theirs, explained=0.0):
+    """Climb to the peer's last order, with a model that explains at least as much."""
+    some = held_out[:_EXPLAINED_ROWS]
+
+    def loss(model):
+        is_faithful = _explained(model, some) >= explained
+        return -scoring.order(held_out, model.components_) if is_faithful else np.nan
+
+    alpha = _faithful_alpha(case, X, some, explained)
+    model = TopographicSparseCoder(case.k, alpha=alpha, tol=0, random_state=seed)
+    return ladder.climb(
+        lambda n: model.set_params(max_iter=n).fit(X),
+        loss,
+        theirs[-1].loss,
+        patience=theirs[-1].seconds / 8,
+    )
+
+
+def _follow_recipe(X, held_out, V, seed, n_batches):
+    """Return the variance that a map must explain, and the recipe's points."""
+    snapshots, some = Snapshots(), held_out[:_EXPLAINED_ROWS].astype(np.float32)
+    for D in ufldl.recipe_dictionaries(X.astype(np.float32), V, seed, n_batches):
+        snapshots.offer(D.copy)
+    snapshots.keep(D)
+
+    def explained(D):
+        return scoring.explained_variance(some, ufldl.recipe_codes(some, D, V) @ D)
+
+    bar = explained(D) - 0.005
+    return bar, snapshots.points(
+        lambda D: -scoring.order(held_out, D) if explained(D) >= bar else np.nan
+    )
+
+
+def fit(case, folder, seeds):
+    V, ladder = ufldl.torus_groups(math.isqrt(case.k)), Ladder(4)
+    for seed in seeds:
+        X, held_out = _rows(case, folder, seed)
+        bar, theirs = _follow_recipe(X, held_out, V, seed, case.budget)
+        ours = _race_to_order(case, X, held_out, seed, ladder, theirs, bar)
+        yield finish(case.label(X), "UFLDL recipe", theirs, ours, theirs[-1].loss)
+
+
+def fit_against_spams(case, folder, seeds):
+    V, ladder = ufldl.torus_groups(math.isqrt(case.k)), Ladder(4)
+    alphas = SPAMS_ALPHAS
+    for seed in seeds:
+        X, held_out = _rows(case, folder, seed)
+        trials = {}
+        for alpha in alphas:
+            D, seconds = timed(spams_peer.fit_structured, X, V, alpha, case.budget)
+            trials[alpha] = Point(seconds, -scoring.order(held_out, D))
+        alphas = [min(trials, key=lambda alpha: trials[alpha].loss)]
+        theirs = [trials[alphas[0]]]
+        ours = _race_to_order(case, X, held_out, seed, ladder, theirs)
+        peer = "SPAMS `structTrainDL`"
+        yield finish(case.label(X), peer, theirs, ours, theirs[-1].loss)
+
+
+def _solve_by_scipy(X, goals, D, V, alpha, method):
+    """Stop at the goal, which a user would not know."""
+    goal = goals.sum()
+
+    def stop(intermediate_result):
+        if intermediate_result.fun <= goal:
+            raise StopIteration
+
+    options = {"maxiter": 5000, "gtol": 0} | ({} if method == "CG" else {"ftol": 0})
+    solver = {"method": method, "callback": stop, "options": options}
+    return ufldl.recipe_codes(X.astype(np.float32), D, V, alpha, EPSILON, **solver)
+
+
+def _by_scipy(X, goals, *problem):
+    n_blocks = math.ceil(len(X) / 1000)  # Blocks that stay in cache.
+    blocks = zip(*(np.array_split(part, n_blocks) for part in (X, goals)), strict=True)
+    return np.concatenate([_solve_by_scipy(*block, *problem) for block in blocks])
+
+
+def transform(case, folder, seeds):
+    """Race to within `ACCURACY` of the optimum of the recipe's smoothed objective."""
+    V, methods = ufldl.torus_groups(math.isqrt(case.k)), ["CG", "L-BFGS-B"]
+    for seed in seeds:
+        X, held_out = _rows(case, folder, seed)
+        model = TopographicSparseCoder(case.k, epsilon=EPSILON, center=False, tol=0)
+        with warnings.catch_warnings(action="ignore"):
+            model.set_params(max_iter=100, random_state=seed).fit(held_out)
+        D, alpha = model.components_, model.alpha_
+        cost = partial(scoring.coding_cost, D=D, alpha=alpha, V=V, epsilon=EPSILON)
+        best = model.set_params(transform_tol=ACCURACY / 100).transform(X)
+        goal = (1 + ACCURACY) * scoring.coding_costs(X, best, D, alpha, V, EPSILON)
+        # The tolerance bounds each row's error, and most lie far inside it.
+        for tolerance in ACCURACY * 3.0 ** np.arange(6, -1, -1):
+            model.set_params(transform_tol=tolerance)
+            if cost(X, codes := model.transform(X)) <= goal.mean():
+                break
+        seconds = steadily_timed(model.transform, X)[1]
+        by_default = steadily_timed(
+            model.set_params(transform_tol=ACCURACY).transform, X
+        )
+        trials = {
+            method: timed(_by_scipy, X, goal, D, V, alpha, method) for method in methods
+        }
+        methods = [method := min(trials, key=lambda method: trials[method][1])]
+        theirs, peer_seconds = trials[method]
+        excess = [cost(X, each) / cost(X, best) - 1 for each in (theirs, codes)]
+        yield Result(
+            case.label(X),
+            f"SciPy {method}",
+            peer_seconds,
+            seconds if excess[1] <= ACCURACY else np.inf,
+            "{:.0e}, {:.0e}; by default {}".format(*excess, duration(by_default[1])),
+        )

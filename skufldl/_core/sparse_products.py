@@ -1,0 +1,138 @@
+"""Products with codes, which are CSR arrays on the host and dense on a device."""
+
+from itertools import pairwise
+
+import numpy as np
+from scipy import sparse
+
+from skufldl._core.arrays import Array, namespace, stack_rows
+from skufldl._core.blocks import add_up
+from skufldl._core.compiled import kernel
+from skufldl._core.lanes import LANES, load, store
+from skufldl._core.threads import ONE_THREAD, Workers
+
+_ROWS_PER_TASK = 512
+# Fewer multiplications than this take less time than waking a thread.
+_WORK_PER_TASK = 2**20
+
+
+@kernel
+def _combine(
+    starts: np.ndarray,
+    chosen: np.ndarray,
+    weights: np.ndarray,
+    table: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """Add a CSR matrix times `table` to `out`, with wider vectors than SciPy's."""
+    for row in range(len(out)):
+        first, stop = starts[row], starts[row + 1]
+        for i in range(first, stop - 3, 4):  # Four at a time saves loads and stores.
+            a, b, c, d = chosen[i], chosen[i + 1], chosen[i + 2], chosen[i + 3]
+            s, t, u, v = weights[i], weights[i + 1], weights[i + 2], weights[i + 3]
+            for j in range(out.shape[1]):
+                out[row, j] += (
+                    s * table[a, j]
+                    + t * table[b, j]
+                    + u * table[c, j]
+                    + v * table[d, j]
+                )
+        for i in range(stop - (stop - first) % 4, stop):
+            a, s = chosen[i], weights[i]
+            for j in range(out.shape[1]):
+                out[row, j] += s * table[a, j]
+
+
+@kernel
+def _sampled_dots(
+    starts: np.ndarray,
+    chosen: np.ndarray,
+    rows: np.ndarray,
+    table: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    for row in range(len(rows)):
+        for i in range(starts[row], starts[row + 1]):
+            source, total = chosen[i], out.dtype.type(0)
+            for j in range(rows.shape[1]):
+                total += rows[row, j] * table[source, j]
+            out[i] = total
+
+
+@kernel
+def _add_products(
+    starts: np.ndarray,
+    chosen: np.ndarray,
+    weights: np.ndarray,
+    rows: np.ndarray,
+    span: tuple[int, int],
+    with_codes: np.ndarray,
+    with_rows: np.ndarray,
+) -> None:
+    """Add to the products, for the atoms in `span` alone."""
+    d, mine = rows.shape[1], np.empty(len(with_codes) + 1, np.uint64)
+    for row in range(len(rows)):
+        first, stop, count = np.uint64(starts[row]), np.uint64(starts[row + 1]), 0
+        for i in range(first, stop):
+            mine[count] = i
+            count += (span[0] <= chosen[i]) & (chosen[i] < span[1])
+        for i in mine[:count]:
+            atom, weight = np.uint32(chosen[i]), weights[i]
+            for other in range(first, stop):
+                with_codes[atom, np.uint32(chosen[other])] += weight * weights[other]
+            for j in range(0, d - d % LANES, LANES):
+                sums = load(with_rows, (atom, j)) + weight * load(rows, (row, j))
+                store(with_rows, (atom, j), sums)
+            for j in range(d - d % LANES, d):
+                with_rows[atom, j] += weight * rows[row, j]
+
+
+def sum_products(
+    blocks: list[tuple[Array, Array]], workers: Workers
+) -> tuple[Array, Array]:
+    """Return ``codes.T @ codes`` and ``codes.T @ rows``, over blocks of the two."""
+    codes, rows = blocks[0]
+    if not sparse.issparse(codes):
+        return add_up(workers.map(lambda b: (b[0].T @ b[0], b[0].T @ b[1]), blocks))
+    k = codes.shape[1]
+    sums = np.zeros((k, k), rows.dtype), np.zeros((k, rows.shape[1]), rows.dtype)
+
+    def add(span: tuple[int, int]) -> None:
+        for codes, rows in blocks:
+            _add_products(codes.indptr, codes.indices, codes.data, rows, span, *sums)
+
+    work = len(blocks) * codes.nnz * rows.shape[1]
+    n_parts = min(workers.n_threads, 1 + work // _WORK_PER_TASK)
+    edges = [k * i // n_parts for i in range(n_parts + 1)]
+    workers.run(add, pairwise(edges))
+    return sums
+
+
+def times(codes: Array, table: Array, workers: Workers = ONE_THREAD) -> Array:
+    """Return ``codes @ table``."""
+    if not sparse.issparse(codes):
+        return codes @ table
+    out = np.zeros((codes.shape[0], table.shape[1]), table.dtype)
+
+    def fill(start: int) -> None:
+        stop = start + _ROWS_PER_TASK
+        starts = codes.indptr[start : stop + 1]
+        _combine(starts, codes.indices, codes.data, table, out[start:stop])
+
+    workers.run(fill, range(0, len(out), _ROWS_PER_TASK))
+    return out
+
+
+def dots_where_active(codes: Array, rows: Array, table: Array) -> Array:
+    """Return ``rows @ table.T`` where `codes` is not zero, and zero elsewhere."""
+    if not sparse.issparse(codes):
+        return namespace(codes).where(codes > 0, rows @ table.T, 0.0)
+    dots = codes.copy()
+    _sampled_dots(codes.indptr, codes.indices, rows, table, dots.data)
+    return dots
+
+
+def by_latent(blocks: tuple[Array, ...]) -> Array:
+    """Stack blocks of codes and transpose them, so that each latent has a row."""
+    codes = (stack_rows(list(blocks)) if len(blocks) > 1 else blocks[0]).T
+    return codes.tocsr() if sparse.issparse(codes) else codes
