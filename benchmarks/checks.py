@@ -52,7 +52,7 @@ def _stream(model, X):
 
 
 def _search(model, X, n_jobs):
-    grid = {"n_components": [model.n_components, 4 * model.n_components]}
+    grid = {"max_iter": [5 * model.max_iter, 10 * model.max_iter]}
     GridSearchCV(model, grid, cv=2, n_jobs=n_jobs, refit=False).fit(X)
 
 
@@ -90,7 +90,8 @@ def interfaces(options):
         transform_algorithm="lasso_cd",
     )
     with warnings.catch_warnings(action="ignore"):
-        _search(models[0], X, 2)  # Starts joblib's processes.
+        for model in models:  # Starts joblib's processes, and loads their kernels.
+            _search(model, X[:100], 2)
         columns = [_calls(model, X) for model in [*models, peer]]
     yield from header("Call", *NAMES, "scikit-learn")
     for name in columns[0]:
@@ -202,13 +203,14 @@ print(seconds[0] - seconds[1])
 
 
 def _python(*arguments, cache):
-    return subprocess.run(
-        [sys.executable, *arguments],
-        env=os.environ | {"NUMBA_CACHE_DIR": cache, "PYTHONPATH": os.getcwd()},
-        cwd=cache,
-        capture_output=True,
-        check=True,
-    ).stdout
+    with tempfile.TemporaryDirectory() as folder:
+        return subprocess.run(
+            [sys.executable, *arguments],
+            env=os.environ | {"NUMBA_CACHE_DIR": cache},
+            cwd=folder,
+            capture_output=True,
+            check=True,
+        ).stdout
 
 
 def start(options):

@@ -92,7 +92,7 @@ def test_works_where_no_cache_can_be_written(tmp_path):
 
 def test_kernels_stay_inside_their_arrays(tmp_path):
     chosen = "awkward or known_entries or pursuit or smoothed or largest"
-    chosen += " or (plain_loops and encoder0) or strips"
+    chosen += " or (plain_loops and encoder0) or strips or dense_products"
     run = subprocess.run(
         [
             sys.executable,
@@ -101,6 +101,7 @@ def test_kernels_stay_inside_their_arrays(tmp_path):
             "-q",
             "-k",
             f"({chosen}) and not f4",
+            "tests/core",
             "tests/coding",
             "tests/autoencoders",
             "tests/image",

@@ -20,7 +20,9 @@ def lasso(X, D, alpha):
 
 
 def omp(X, D, count):
-    return spams.omp(_columns(X), _columns(D), L=count, numThreads=cpu_count()).T
+    # Left unset, `eps` and `lambda1` sometimes stop it before the first atom.
+    settings = {"L": count, "eps": 0.0, "lambda1": 0.0, "numThreads": cpu_count()}
+    return spams.omp(_columns(X), _columns(D), **settings).T
 
 
 def fit_dictionary(X, n_components, alpha, n_visits, batch_size=512, memory=None):

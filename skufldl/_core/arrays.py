@@ -60,6 +60,13 @@ def to_dense(array: Array) -> Array:
     return array.toarray() if sparse.issparse(array) else array
 
 
+def to_csr(array: Array) -> sparse.csr_array:
+    """Return a CSR array with sorted indices. One that is given is sorted in place."""
+    array = array if sparse.issparse(array) else sparse.csr_array(array)
+    array.sort_indices()
+    return array
+
+
 def beside(reference: Array, values: Array, dtype: Any = None) -> Array:
     """Return `values` in the library and on the device of `reference`."""
     if on_host(reference):

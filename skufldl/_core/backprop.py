@@ -116,13 +116,17 @@ class AutoencoderProblem:
             objective, gradient.flatten(), activity, by_weights, by_bias, pull
         )
 
+    def output(self, weights: Weights, hidden: Array) -> Array:
+        """Return the output layer's values."""
+        output = hidden @ weights.decoder
+        output += weights.decoder_bias
+        return sigmoid_in_place(output) if self.sigmoid_output else output
+
     def decode(self, weights: Weights, hidden: Array) -> tuple[Array, Array]:
         """Return the standardised output, and its slope if that is not 1."""
+        output = self.output(weights, hidden)
         if not self.sigmoid_output:
-            output = hidden @ weights.decoder
-            output += weights.decoder_bias
             return output, None
-        output = sigmoid_layer(hidden, weights.decoder, weights.decoder_bias)
         slope = sigmoid_slope(output)
         slope *= 1 / self.scale
         output -= like(output, self.mean)

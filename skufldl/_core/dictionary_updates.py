@@ -24,9 +24,9 @@ _FORGETTING = 7
 _REACH = 3
 # Atoms that move together. More are cheaper; fewer take longer steps.
 _ATOMS_PER_BLOCK = 32
-_RATE, _MOMENTUM = 2.5, 0.5
+_RATE, _MOMENTUM = 0.5, 0.8
 # The rate is halved after this many updates, and then falls as 1/t.
-_RATE_HALVING = 50
+_RATE_HALVING = 100
 _TINY = 1e-20
 
 

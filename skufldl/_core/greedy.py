@@ -68,11 +68,11 @@ def descend(
     atom, after which exact methods are cheaper.
     """
     # A code is optimal if each pull lies in bounds, which meet for an atom in use.
-    below = -_FAR if positive else np.float32(0)
+    below = -_FAR if positive else _ZERO
     for j in range(0, len(gram), LANES):
         store(state, (HIGHEST, j), load(thresholds, j))
         store(state, (LOWEST, j), below - load(thresholds, j))
-        store(state, (CODE, j), filled(np.float32(0)))
+        store(state, (CODE, j), filled(_ZERO))
     zero, n = np.uint32(0), 0
     atoms, moves = (zero, zero, zero, zero), (_ZERO, _ZERO, _ZERO, _ZERO)
     for _ in range(2 * len(gram) // len(moves)):
@@ -119,9 +119,7 @@ def greedy_codes(
         n = descend(gram, thresholds, positive, tolerance, state, moved)
         for atom in moved[:n]:
             if state[CODE, atom] != 0:
-                atoms[count], values[count] = (
-                    atom,
-                    state[CODE, atom] * inverse_norms[atom],
-                )
-                state[CODE, atom], count = 0, count + 1  # It may be listed twice.
+                values[count] = state[CODE, atom] * inverse_norms[atom]
+                atoms[count], count = atom, count + 1
+                state[CODE, atom] = 0  # It may be listed twice.
         starts[row + 1] = count

@@ -5,7 +5,7 @@ Here a vector is a NumPy array, which says what each function means; `lanes_lowe
 has Numba compile them to vector instructions. ``+ - * > >=`` and `abs` work too.
 A number beside a vector takes the vector's dtype.
 
-Compiled, nothing checks bounds: the last axis must be contiguous and `padded`.
+Arrays must be C-contiguous, and long enough for the last vector: see `padded`.
 """
 
 import math

@@ -47,17 +47,16 @@ def _intrinsic(builder: Any, name: str, result: Any, *values: Any) -> Any:
     return builder.call(function, values, fastmath=_FAST)
 
 
-def _unary(function: Any, build: Callable[..., Any], result: Any = None) -> None:
+def _declare(function: Any, result_type: Callable[..., Any]) -> None:
+    """Say what a function returns for given types; None refuses them."""
+    type_callable(function)(lambda context: result_type)
+
+
+def _unary(
+    function: Any, build: Callable[..., Any], result: Callable[..., Any]
+) -> None:
     """Define a function of a vector. `result` maps its type to the result's."""
-    type_callable(function)(
-        lambda _: (
-            lambda kind: (
-                (result(kind) if result else kind)
-                if isinstance(kind, _Vector)
-                else None
-            )
-        )
-    )
+    _declare(function, lambda kind: result(kind) if isinstance(kind, _Vector) else None)
     lower_builtin(function, _Vector)(
         lambda context, builder, signature, values: build(builder, *values)
     )
@@ -75,15 +74,12 @@ def _binary(function: Any, build: Callable[..., Any], compares: bool = False) ->
         return _Vector(types.boolean) if kind is not None and compares else kind
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        to, pairs = (
-            shared_type(*signature.args),
-            zip(values, signature.args, strict=True),
-        )
-        return build(
-            builder, *(_broadcast(context, builder, *pair, to) for pair in pairs)
-        )
+        to = shared_type(*signature.args)
+        pairs = zip(values, signature.args, strict=True)
+        vectors = (_broadcast(context, builder, *pair, to) for pair in pairs)
+        return build(builder, *vectors)
 
-    type_callable(function)(lambda _: result_type)
+    _declare(function, result_type)
     for kinds in (_Vector, _Vector), (_Vector, types.Number), (types.Number, _Vector):
         lower_builtin(function, *kinds)(lower)
 
@@ -96,43 +92,49 @@ def _comparison(sign: str) -> Callable[..., Any]:
     return lambda builder, a, b: builder.fcmp_ordered(sign, a, b, flags=_FAST)
 
 
+def _larger(builder: Any, left: Any, right: Any) -> Any:
+    return builder.select(_comparison(">")(builder, left, right), left, right)
+
+
+def _absolute(builder: Any, vector: Any) -> Any:
+    return _intrinsic(builder, "fabs", vector.type, vector)
+
+
+def _total(builder: Any, vector: Any) -> Any:
+    lane = vector.type.element
+    return _intrinsic(builder, "vector.reduce.fadd", lane, lane(0), vector)
+
+
+def _peak(builder: Any, vector: Any) -> Any:
+    return _intrinsic(builder, "vector.reduce.fmax", vector.type.element, vector)
+
+
+def _holds_anywhere(builder: Any, mask: Any) -> Any:
+    return cgutils.is_true(builder, builder.bitcast(mask, ir.IntType(LANES)))
+
+
+def _loaded(array: Any, index: Any) -> Any:
+    return _Vector(array.dtype) if array.layout == "C" else None
+
+
+def _stored(array: Any, index: Any, vector: Any) -> Any:
+    return types.none if vector == _loaded(array, index) else None
+
+
 for _name in ("add", "sub", "mul"):
-    for _prefix in ("", "i"):
-        _binary(getattr(operator, _prefix + _name), _arithmetic(f"f{_name}"))
+    _binary(getattr(operator, _name), _arithmetic(f"f{_name}"))
+    _binary(getattr(operator, f"i{_name}"), _arithmetic(f"f{_name}"))
 _binary(operator.gt, _comparison(">"), compares=True)
 _binary(operator.ge, _comparison(">="), compares=True)
-_binary(lanes.larger, lambda b, u, v: b.select(_comparison(">")(b, u, v), u, v))
-_unary(abs, lambda b, v: _intrinsic(b, "fabs", v.type, v))
-_unary(
-    lanes.total,
-    lambda b, v: _intrinsic(
-        b, "vector.reduce.fadd", v.type.element, v.type.element(0), v
-    ),
-    operator.attrgetter("dtype"),
-)
-_unary(
-    lanes.peak,
-    lambda b, v: _intrinsic(b, "vector.reduce.fmax", v.type.element, v),
-    operator.attrgetter("dtype"),
-)
-_unary(
-    lanes.holds_anywhere,
-    lambda b, mask: cgutils.is_true(b, b.bitcast(mask, ir.IntType(LANES))),
-    lambda _: types.boolean,
-)
-
-type_callable(lanes.filled)(lambda _: lambda number: _Vector(number))
-type_callable(lanes.where)(lambda _: lambda mask, a, b: a if a == b else None)
-type_callable(lanes.load)(
-    lambda _: lambda array, index: _Vector(array.dtype) if array.layout == "C" else None
-)
-type_callable(lanes.store)(
-    lambda _: (
-        lambda array, index, vector: (
-            types.none if array.layout == "C" and array.dtype == vector.dtype else None
-        )
-    )
-)
+_binary(lanes.larger, _larger)
+_unary(abs, _absolute, lambda kind: kind)
+_unary(lanes.total, _total, lambda kind: kind.dtype)
+_unary(lanes.peak, _peak, lambda kind: kind.dtype)
+_unary(lanes.holds_anywhere, _holds_anywhere, lambda kind: types.boolean)
+_declare(lanes.filled, lambda number: _Vector(number))
+_declare(lanes.where, lambda mask, chosen, others: chosen if chosen == others else None)
+_declare(lanes.load, _loaded)
+_declare(lanes.store, _stored)
 
 
 @lower_builtin(lanes.filled, types.Float)
@@ -149,11 +151,14 @@ def _where(context: Any, builder: Any, signature: Any, values: Any) -> Any:
 def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     (kind, index_kind), (array, index) = signature.args[:2], values[:2]
     places = [(index, index_kind)]
-    if isinstance(index_kind, types.BaseTuple):
+    if not isinstance(index_kind, types.Integer):
         parts = cgutils.unpack_tuple(builder, index)
-        places = [(part, index_kind[i]) for i, part in enumerate(parts)]
+        places = list(zip(parts, index_kind, strict=True))
     indices = [context.cast(builder, *place, types.intp) for place in places]
     array = context.make_array(kind)(context, builder, array)
+    if context.enable_boundscheck:
+        last = [*indices[:-1], builder.add(indices[-1], indices[-1].type(LANES - 1))]
+        cgutils.get_item_pointer(context, builder, kind, array, last, boundscheck=True)
     pointer = cgutils.get_item_pointer(context, builder, kind, array, indices)
     vector = context.get_value_type(_Vector(kind.dtype))
     return builder.bitcast(pointer, vector.as_pointer())

@@ -108,7 +108,7 @@ class LassoSolver:
         if self._penalty.n_nonzero is not None or missing is not None:
             return self.solve(X, missing)
         alpha, inverse_norms = self._penalty.alpha, self._inverse_norms
-        typical = np.partition(inverse_norms, -self._n_atoms // 2)[-self._n_atoms // 2]
+        typical = np.sort(inverse_norms[: self._n_atoms])[self._n_atoms // 2]
         search = partial(
             greedy_codes, self._rough_gram, X @ self._atoms.T, inverse_norms,
             alpha, self._penalty.positive, _ROUGH_TOLERANCE * alpha * typical,

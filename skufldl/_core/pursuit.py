@@ -95,11 +95,8 @@ def _screen(
     Single precision halves the memory read, and a margin covers its rounding.
     """
     _subtract_rows(rough_gram, atoms, values, n, rough)
-    k, margin, flip = (
-        len(rough_gram),
-        _SCREEN_ROUNDING,
-        np.float32(1 if positive else -1),
-    )
+    k, margin = len(rough_gram), _SCREEN_ROUNDING
+    flip = np.float32(1 if positive else -1)
     worst = filled(np.float32(0))
     for j in range(0, k, LANES):
         pull = load(rough, (_EXCESS, j))

@@ -11,7 +11,7 @@ from skufldl._core.autoencoder_training import (
     train_autoencoder,
 )
 from skufldl._core.backprop import AutoencoderProblem, sigmoid_layer
-from skufldl._core.blocks import Rows
+from skufldl._core.blocks import Rows, open_rows
 from skufldl._core.moments import Moments, standardize
 from skufldl._core.preconditioning import SAMPLE_ROWS, PrincipalAxes
 from skufldl._core.progress import Objective, Report
@@ -273,7 +273,9 @@ class SparseAutoencoder(Autoencoder):
         return rows.stack(encode, self._n_features_out)
 
     def _decode(self, codes: Array) -> Array:
-        return self._problem().decode(self._weights(codes), codes)[0]
+        decode = partial(self._problem().output, self._weights(codes))
+        with open_rows(codes, self.n_jobs) as rows:
+            return rows.stack(decode, self.n_features_in_)
 
     def _objective(self, rows: Rows) -> Objective:
         weights = self._weights(as_float64(rows.first()))

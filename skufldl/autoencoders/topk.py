@@ -3,14 +3,14 @@
 from functools import partial
 from typing import Any
 
-from scipy import sparse
-
 from skufldl._core.arrays import (
     Array,
     as_float64,
     beside,
     cast,
     namespace,
+    stack_rows,
+    to_csr,
     unit_rows,
 )
 from skufldl._core.blocks import Rows
@@ -55,7 +55,7 @@ class TopKAutoencoder(Autoencoder):
         Whether `transform` returns a SciPy CSR array.
     max_iter : int, default=20_000
         Most updates, one mini-batch each.
-    tol : float, default=0.02
+    tol : float, default=4e-3
         Stop when the later half of the updates lowered the error by less than this
         share, on a held-out tenth of the rows (4,096 at most; none below 500 rows).
         0 holds out nothing, runs `max_iter` updates, and never warns about it.
@@ -117,7 +117,7 @@ class TopKAutoencoder(Autoencoder):
         batch_size: int = 1024,
         sparse_output: bool = False,
         max_iter: int = 20_000,
-        tol: float = 0.02,
+        tol: float = 4e-3,
         warm_start: bool = False,
         n_jobs: int | None = None,
         verbose: int = 0,
@@ -229,14 +229,14 @@ class TopKAutoencoder(Autoencoder):
             encode, weights=self._weights(rows.data), count=self.n_nonzero_coefs_
         )
         if self.sparse_output:
-            return sparse.vstack(
-                list(rows.map(codes, k)), format="csr"
-            ).sorted_indices()
+            return stack_rows(list(rows.map(lambda X: to_csr(codes(X)), k)))
         return rows.stack(codes, k)
 
     def _decode(self, codes: Array) -> Array:
         weights = self._weights(codes)
-        return codes @ weights.decoder + weights.decoder_bias
+        rows = codes @ weights.decoder
+        rows += weights.decoder_bias
+        return rows
 
     def _objective(self, rows: Rows) -> Objective:
         return Objective.of(

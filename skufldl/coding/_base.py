@@ -8,7 +8,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 from sklearn.utils import Tags
 
 from skufldl._core.arrays import (
@@ -22,6 +21,7 @@ from skufldl._core.arrays import (
     on_host,
     squared_norm,
     stack_rows,
+    to_csr,
     unit_rows,
 )
 from skufldl._core.blocks import Rows, open_rows
@@ -49,12 +49,6 @@ _FLOAT32_GAP = 1e-4
 _MAX_DEFAULT_ATOMS = 256
 # With this, a few passes over a few hundred rows or more come near to `fit`.
 _REPLAY = 13
-
-
-def _as_csr(codes: Array) -> sparse.csr_array:
-    codes = codes if sparse.issparse(codes) else sparse.csr_array(codes)
-    codes.sort_indices()
-    return codes
 
 
 class Coder(Learner):
@@ -262,7 +256,7 @@ class Coder(Learner):
             output = self._output_of(encode)
             if not self.sparse_output:
                 return rows.stack(output, k, CODING_BLOCK_ROWS)
-            blocks = rows.map(lambda X: _as_csr(output(X)), k, CODING_BLOCK_ROWS)
+            blocks = rows.map(lambda X: to_csr(output(X)), k, CODING_BLOCK_ROWS)
             return stack_rows(list(blocks))
 
     def _rebuild(self, X: Array) -> Array:

@@ -116,3 +116,14 @@ def test_learns_edges_from_photographs(white_patches, settings):
     X = PatchScaler().fit_transform(white_patches(8, 10_000))
     model = SparseAutoencoder(**settings, random_state=0).fit(X)
     assert edge_likeness(model.components_)[0] > 0.6
+
+
+def test_default_decay_lets_sparse_rows_generalise():
+    rng = np.random.default_rng(0)
+    topics = np.arange(1200) % 8
+    X = 0.4 * (rng.random((1200, 400)) < 0.01)
+    for word in range(2):
+        X[np.arange(1200), 2 * topics + word] = 0.4 * (rng.random(1200) < 0.8)
+    model = SparseAutoencoder(16, sparsity_target=0.1, random_state=0).fit(X[:400])
+    assert model.output_activation_ == "sigmoid"
+    assert model.score(X[400:]) > 0.1

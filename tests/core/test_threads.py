@@ -1,6 +1,7 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from skufldl._core.threads import start_workers
@@ -40,3 +41,34 @@ def test_default_takes_as_many_threads_as_blas_may_use():
         assert set(workers.map(lambda _: threading.get_ident(), range(8))) == {
             threading.get_ident()
         }
+
+
+def test_caller_shares_the_tasks_and_results_keep_their_order():
+    both_at_work = threading.Barrier(2, timeout=60)
+
+    def note(task):
+        if task < 2:
+            both_at_work.wait()
+        return task, threading.get_ident()
+
+    with start_workers(2) as workers:
+        tasks, threads = zip(*workers.map(note, range(50)), strict=True)
+    assert tasks == tuple(range(50))
+    assert threading.get_ident() in threads
+    assert len(set(threads)) == 2
+
+
+def test_nested_map_stays_on_its_thread():
+    def spread(_):
+        return set(workers.map(lambda _: threading.get_ident(), range(9)))
+
+    with start_workers(2) as workers:
+        assert {len(threads) for threads in workers.map(spread, range(9))} == {1}
+
+
+@pytest.mark.parametrize("bad", range(4))
+def test_failed_task_raises_and_leaves_later_calls_their_threads(bad):
+    with start_workers(2) as workers, pytest.raises(ZeroDivisionError):
+        workers.run(lambda task: 1 / (task - bad), range(4))
+    with start_workers(2) as workers:
+        assert workers.n_threads == 2

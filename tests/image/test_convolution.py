@@ -107,7 +107,7 @@ def test_both_paths_equal_plain_loops_however_images_are_tiled(
 @pytest.mark.parametrize("seed", range(12))
 def test_strips_equal_plain_loops(monkeypatch, seed):
     rng, pooled = np.random.default_rng(seed), []
-    height, width, channels = 4 + seed % 3, rng.integers(4, 8), rng.integers(3, 5)
+    height, width, channels = 3 + seed % 4, rng.integers(2, 8), (1, 3, 4)[seed % 3]
     filters = rng.standard_normal(
         (rng.choice([32, 45, 410]), height * width * channels)
     )
