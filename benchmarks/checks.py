@@ -160,6 +160,7 @@ def growth(options):
         cells = []
         for model in models:
             call, sizes = getattr(model, method), (X[: len(X) // 10], X)
+            call(sizes[0])  # Compiles.
             small, large = (_time(options, call, rows) for rows in sizes)
             low, high = (_traced(call, rows) for rows in sizes)
             cells.append(f"{large / small:.1f}; {high / low:.1f}")
@@ -177,11 +178,11 @@ def stopping(options):
         cells = []
         for model in _learners(options, k):
             with warnings.catch_warnings(action="ignore"):
-                seconds = timed(model.fit, X)[1]
+                model.fit(X)
                 longer = clone(model).set_params(tol=0, max_iter=3 * model.n_iter_)
                 best = longer.fit(X).objective(held_out).total
             gain = 1 - best / model.objective(held_out).total
-            cells.append(f"{gain:.2%}, after {duration(seconds)}")
+            cells.append(f"{gain:.2%}")
         yield row(f"{source}, {n_rows:,} rows, k = {k}", *cells)
 
 

@@ -14,8 +14,13 @@ from benchmarks.harness import timed
 from skufldl import SparseCoder, TopKAutoencoder
 from skufldl.metrics import dictionary_similarity, top_activating_rows
 
-NAMES = "wordnet-minilm", "cifar10-dinov2"
-SIZES = [(1024, 8), (1024, 32), (4096, 8), (4096, 32)]
+CASES = [
+    ("wordnet-minilm", 1024, 8, TopKAutoencoder),
+    ("wordnet-minilm", 1024, 8, SparseCoder),
+    ("cifar10-dinov2", 1024, 32, TopKAutoencoder),
+    ("cifar10-dinov2", 1024, 32, SparseCoder),
+    ("cifar10-dinov2", 4096, 32, TopKAutoencoder),
+]
 N_HELD_OUT = 5000
 
 
@@ -28,24 +33,20 @@ def explained(model, X):
     return scoring.explained_variance(X, model.inverse_transform(model.transform(X)))
 
 
-def compare_defaults(data, names, sizes):
+def compare_defaults(data):
     print("| Data | Size | Learner | Explained | Unused | `fit` | `transform` |")
-    for name in names:
+    for name, k, count, learner in CASES:
         held_out, X = load(data, name)
-        for k, count in sizes:
-            # The coder takes minutes at the smallest size, and grows as k squared.
-            with_coder = (name, k, count) == (NAMES[0], *SIZES[0])
-            for learner in [TopKAutoencoder, SparseCoder][: 1 + with_coder]:
-                model = learner(k, n_nonzero_coefs=count, sparse_output=True)
-                seconds = timed(model.set_params(random_state=0).fit, X)[1]
-                codes, coding_seconds = timed(model.transform, X)
-                print(
-                    f"| {name} | {k}, {count} | `{learner.__name__}` | "
-                    f"{explained(model, held_out):.3f} | "
-                    f"{1 - len(np.unique(codes.indices)) / k:.1%} | {seconds:.0f} s | "
-                    f"{coding_seconds:.1f} s |",
-                    flush=True,
-                )
+        model = learner(k, n_nonzero_coefs=count, sparse_output=True, random_state=0)
+        seconds = timed(model.fit, X)[1]
+        codes, coding_seconds = timed(model.transform, X)
+        print(
+            f"| {name} | {k}, {count} | `{learner.__name__}` | "
+            f"{explained(model, held_out):.3f} | "
+            f"{1 - len(np.unique(codes.indices)) / k:.1%} | {seconds:.0f} s | "
+            f"{coding_seconds:.1f} s |",
+            flush=True,
+        )
 
 
 def read_latents(data):
@@ -74,7 +75,7 @@ def main():
     parser.add_argument("data", type=Path)
     data = parser.parse_args().data
     read_latents(data)
-    compare_defaults(data, NAMES, SIZES)
+    compare_defaults(data)
 
 
 if __name__ == "__main__":

@@ -2,11 +2,11 @@
 
 import math
 
+import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+from matplotlib.ticker import LogLocator, NullFormatter
 
 RACE_COLUMNS = "Case", "Peer", "Its time", "Ours", "Ratio (range)", "Goal", "Quality"
-_COLOURS = "tab:orange", "tab:purple", "tab:green"
 
 
 def row(*cells):
@@ -49,35 +49,32 @@ def race_rows(results, goal):
         yield row(middle.case, middle.peer, *times, shown, wanted or "", middle.quality)
 
 
+def _draw(axes, results):
+    curves = {}
+    for result in results:
+        for name, points in result.curves:
+            curves[name] = max(points, curves.get(name, ()), key=len)
+    curves = {"skufldl": curves.pop("skufldl")} | curves
+    best = np.nanmin([point.loss for points in curves.values() for point in points])
+    # A peer's first steps would flatten everything else.
+    worst = 1.3 * best if best > 0 else np.inf
+    for name, points in curves.items():
+        seconds, losses = np.transpose(points)
+        shown = losses <= worst
+        axes.plot(seconds[shown], np.sign(best) * losses[shown], ".-", label=name)
+    axes.set(xscale="log", xlabel="Seconds")
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.xaxis.set_minor_formatter(NullFormatter())
+    axes.set_title(results[0].case, fontsize="small")
+    axes.legend(frameon=False, fontsize="small")
+
+
 def plot(cases, quality, path):
     """Draw quality against time for each case, from its first seed's results."""
     figure = Figure((4.2 * len(cases), 3.2), layout="constrained")
-    for axes, results in zip(
-        figure.subplots(1, len(cases), squeeze=False)[0], cases, strict=True
-    ):
-        curves = {}
-        for result in results:
-            for name, points in result.curves:
-                curves.setdefault(name, []).extend(points)
-        ours = sorted(curves.pop("skufldl"))
-        colours = dict(zip(curves, _COLOURS, strict=False), skufldl="tab:blue")
-        for name, points in (curves | {"skufldl": ours}).items():
-            seconds, losses = zip(*points, strict=True)
-            sign = math.copysign(1, points[-1].loss)
-            values = [sign * loss for loss in losses]
-            axes.plot(seconds, values, ".-", color=colours[name], label=name)
-        # A peer's first steps would flatten everything else.
-        best = min(
-            point.loss for points in [ours, *curves.values()] for point in points
-        )
-        if best > 0 and axes.get_ylim()[1] > 1.3 * best:
-            axes.set_ylim(0.98 * best, 1.3 * best)
-        axes.set(xscale="log", xlabel="Seconds", ylabel=quality)
-        axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
-        axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
-        axes.xaxis.set_minor_formatter(NullFormatter())
-        axes.set_title(results[0].case, fontsize="small")
-        axes.legend(frameon=False, fontsize="small")
+    for place, results in enumerate(cases, 1):
+        _draw(figure.add_subplot(1, len(cases), place, ylabel=quality), results)
     figure.savefig(path, dpi=110)
 
 

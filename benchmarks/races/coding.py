@@ -39,12 +39,13 @@ def _alpha_for(X, D, n_nonzero):
 @cache
 def _problem(case, folder):
     """Return a briefly learned dictionary, and the alpha that suits the case."""
-    X = case._replace(n_rows=max(case.n_rows, 2 * case.k)).rows(folder, 0)[0][:50_000]
+    n_rows = min(max(case.n_rows, 4 * case.k), 50_000)
+    X, held_out = case._replace(n_rows=n_rows).rows(folder, seed=99)
     model = SparseCoder(case.k, center=False, tol=0, random_state=0, warm_start=True)
     with warnings.catch_warnings(action="ignore"):
         for n_steps in (0, 10, 20):
             D = model.set_params(max_iter=n_steps).fit(X).components_
-            model.set_params(alpha=_alpha_for(X, D, case.setting))
+            model.set_params(alpha=_alpha_for(held_out, D, case.setting))
     return D, model.alpha
 
 
