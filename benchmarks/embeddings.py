@@ -29,10 +29,6 @@ def load(data, name):
     return np.split(np.load(data / f"{name}.npz")["X"], [N_HELD_OUT])
 
 
-def explained(model, X):
-    return scoring.explained_variance(X, model.inverse_transform(model.transform(X)))
-
-
 def compare_defaults(data):
     print("| Data | Size | Learner | Explained | Unused | `fit` | `transform` |")
     for name, k, count, learner in CASES:
@@ -42,7 +38,7 @@ def compare_defaults(data):
         codes, coding_seconds = timed(model.transform, X)
         print(
             f"| {name} | {k}, {count} | `{learner.__name__}` | "
-            f"{explained(model, held_out):.3f} | "
+            f"{scoring.explained_by(model, held_out):.3f} | "
             f"{1 - len(np.unique(codes.indices)) / k:.1%} | {seconds:.0f} s | "
             f"{coding_seconds:.1f} s |",
             flush=True,

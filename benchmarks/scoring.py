@@ -50,6 +50,10 @@ def explained_variance(X, rebuilt):
     return 1 - np.sum((X - dense(rebuilt)) ** 2) / np.sum((X - X.mean(axis=0)) ** 2)
 
 
+def explained_by(model, X):
+    return explained_variance(X, model.inverse_transform(model.transform(X)))
+
+
 def order(X, D):
     """Return `topographic_order` for atoms on a square torus."""
     near = ufldl.torus_groups(round(len(D) ** 0.5))

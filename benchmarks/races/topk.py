@@ -30,10 +30,6 @@ def fit(case, folder, seeds):
             )
             return Point(seconds, -scoring.explained_variance(test, rebuild(test)))
 
-        def loss(model, X=held_out):
-            rebuilt = model.inverse_transform(model.transform(X))
-            return -scoring.explained_variance(X, rebuilt)
-
         if ladder is None:
             seconds = {
                 name: min(run(name, 1, (0.01, 1024), data[:4096]) for _ in range(2))
@@ -55,7 +51,7 @@ def fit(case, folder, seeds):
             model.set_params(max_iter=1).fit(X[:100])
             ours = ladder.climb(
                 lambda n, model=model, X=X: model.set_params(max_iter=n).fit(X),
-                loss,
+                lambda model, X=held_out: -scoring.explained_by(model, X),
                 theirs[-1].loss,
                 patience=theirs[-1].seconds,
             )

@@ -33,15 +33,11 @@ def _rows(case, folder, seed):
     return (X - mean) / scale, (held_out - mean) / scale
 
 
-def _explained(model, X):
-    return scoring.explained_variance(X, model.inverse_transform(model.transform(X)))
-
-
 def _faithful_alpha(case, X, held_out, explained):
     """Lower our default alpha until a map explains that much of the variance."""
     model = TopographicSparseCoder(case.k, max_iter=50, tol=0, random_state=0).fit(X)
     for _ in range(12):
-        if _explained(model, held_out) >= explained:
+        if scoring.explained_by(model, held_out) >= explained:
             break
         model.set_params(alpha=0.7 * model.alpha_).fit(X)
     return model.alpha_
@@ -52,7 +48,7 @@ def _race_to_order(case, X, held_out, seed, ladder, theirs, explained=0.0):
     some = held_out[:_EXPLAINED_ROWS]
 
     def loss(model):
-        is_faithful = _explained(model, some) >= explained
+        is_faithful = scoring.explained_by(model, some) >= explained
         return -scoring.order(held_out, model.components_) if is_faithful else np.nan
 
     alpha = _faithful_alpha(case, X, some, explained)
