@@ -3,10 +3,18 @@
 It always gets float32, in which it is faster and accurate enough.
 """
 
+import os
+from unittest import mock
+
 import numpy as np
-import spams
 from joblib import cpu_count
 from scipy import sparse
+from threadpoolctl import threadpool_info
+
+# The old OpenBLAS that SPAMS ships takes a new processor for one without AVX.
+_CORES = [blas["architecture"] for blas in threadpool_info() if "architecture" in blas]
+with mock.patch.dict(os.environ, {"OPENBLAS_CORETYPE": core for core in _CORES}):
+    import spams
 
 
 def _columns(rows):
