@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_info
 
 # The old OpenBLAS that SPAMS ships takes a new processor for one without AVX.
 _CORES = [blas["architecture"] for blas in threadpool_info() if "architecture" in blas]
-with mock.patch.dict(os.environ, {"OPENBLAS_CORETYPE": core for core in _CORES}):
+with mock.patch.dict(os.environ, [("OPENBLAS_CORETYPE", core) for core in _CORES]):
     import spams
 
 

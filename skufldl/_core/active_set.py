@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from skufldl._core.compiled import step
-from skufldl._core.lanes import LANES, filled, holds_anywhere, load, store, total
+from skufldl._core.lanes import DOUBLES, filled, holds_anywhere, load, store, total
 
 # An atom whose squared distance from the active span is below this lies in it.
 _DEPENDENT = 1e-13
@@ -50,19 +50,19 @@ def _solve(
 ) -> float:
     """Put ``root' root right`` in `out`, and return its dot product with `right`."""
     energy = 0.0
-    for j in range(0, n, LANES):
+    for j in range(0, n, DOUBLES):
         store(out, j, filled(_ZERO))
     for i in range(0, n, 4):
         width = i + 4 if is_triangular else n
         s = t = u = v = filled(_ZERO)
-        for j in range(0, width, LANES):
+        for j in range(0, width, DOUBLES):
             part = load(right, j)
             s += load(root, (i, j)) * part
             t += load(root, (i + 1, j)) * part
             u += load(root, (i + 2, j)) * part
             v += load(root, (i + 3, j)) * part
         a, b, c, d = total(s), total(t), total(u), total(v)
-        for j in range(0, width, LANES):
+        for j in range(0, width, DOUBLES):
             first = a * load(root, (i, j)) + b * load(root, (i + 1, j))
             second = c * load(root, (i + 2, j)) + d * load(root, (i + 3, j))
             store(out, j, load(out, j) + first + second)
@@ -92,7 +92,7 @@ def _project(
 @step
 def _extend(root: np.ndarray, n: int, shares: np.ndarray, distance: float) -> None:
     inverse = 1.0 / np.sqrt(distance)
-    for j in range(0, n, LANES):
+    for j in range(0, n, DOUBLES):
         store(root, (n, j), -inverse * load(shares, j))
     root[n, n] = inverse
 
@@ -113,7 +113,7 @@ def _drop(
         norm += root[i, place] ** 2
     norm = np.copysign(np.sqrt(norm), root[last, place])
     pivot = root[last, place] + norm
-    for j in range(0, n, LANES):
+    for j in range(0, n, DOUBLES):
         part = pivot * load(root, (last, j))
         for i in range(last):
             part += root[i, place] * load(root, (i, j))
@@ -121,7 +121,7 @@ def _drop(
         store(root, (last, j), filled(_ZERO))
     for i in range(last):
         weight = root[i, place]
-        for j in range(0, n, LANES):
+        for j in range(0, n, DOUBLES):
             store(root, (i, j), load(root, (i, j)) - weight * load(mirror, j))
         root[i, place] = root[i, last]
         root[i, last] = 0.0
@@ -191,16 +191,16 @@ def add_atom(
     while True:
         distance = _project(gram, root, atoms, n, not keep_signs, atom, scratch, shares)
         length, blocker = violation / distance, -1
-        for first in range(0, n if keep_signs else 0, LANES):
+        for first in range(0, n if keep_signs else 0, DOUBLES):
             rates = sign * load(shares, first) * load(signs, first)
             if holds_anywhere(length * rates > abs(load(values, first))):
-                for i in range(first, first + LANES):
+                for i in range(first, first + DOUBLES):
                     rate = sign * shares[i] * signs[i]
                     if abs(values[i]) < length * rate:
                         length, blocker = abs(values[i]) / rate, i
         if blocker < 0 and size == 0 and distance <= _DEPENDENT:
             return n, False
-        for i in range(0, n, LANES):
+        for i in range(0, n, DOUBLES):
             store(values, i, load(values, i) - length * sign * load(shares, i))
         size += length
         if blocker < 0:

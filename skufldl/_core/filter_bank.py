@@ -2,20 +2,22 @@
 
 import math
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
 from skufldl._core.arrays import Array, at_least, namespace, on_host, sigmoid_in_place
 from skufldl._core.backprop import sigmoid_layer
 from skufldl._core.compiled import kernel
+from skufldl._core.lanes import aligned_zeros, lanes_in, load, padded
 from skufldl._core.moments import normalize_contrast
 from skufldl._core.pieces import (
     Pieces,
-    add_response,
+    add_responses,
+    count_totals,
     cut_into_pieces,
     move_to_cells,
-    totals_shape,
+    piece_of,
 )
 from skufldl._core.pooling import Pooling, Tile, TilePooler
 from skufldl._core.windows import Windows
@@ -73,16 +75,16 @@ def _cut_windows(
 
 @kernel
 def _threshold_and_pool(responses: np.ndarray, pieces: Pieces, out: np.ndarray) -> None:
-    """Pool (n, down, across, k) into zeros shaped (n, cells, cells, signs, k)."""
+    """Pool (n, down, across, k) into `out`, shaped (n, cells, cells, signs, k)."""
     n, down, across, k = responses.shape
-    totals = np.zeros(totals_shape(pieces, k), out.dtype)
+    totals = aligned_zeros(count_totals(pieces), k, out.dtype)
     for image in range(n):
         for row, column in np.ndindex(down, across):
-            i, j = pieces.of_row[row], pieces.of_column[column]
-            for unit in range(k):
-                z = responses[image, row, column, unit]
-                add_response(totals, i, j, unit, z, pieces.threshold, pieces.is_max)
-        move_to_cells(totals, pieces, out[image], 0)
+            piece = piece_of(pieces, row, column)
+            for unit in range(0, k, lanes_in(totals)):
+                z = load(responses, (image, row, column, unit))
+                add_responses(totals, pieces, piece, unit, z)
+        move_to_cells(totals, pieces, out[image])
 
 
 @dataclass(frozen=True)
@@ -105,10 +107,15 @@ class FilterBank:
             and is_thresholded
             and StripFilters.saves_time(self.weights, windows)
         ):
-            strips = StripFilters(self.weights, windows, self.epsilon)
+            strips = StripFilters(self._padded_weights, windows, self.epsilon)
             # Strips hold no responses, unless a tile has to go the plain way.
             return TilePooler(partial(self._pool_compiled, pooling, strips), k // 4)
         return TilePooler(partial(self._pool_compiled, pooling, None), 2 * k)
+
+    @cached_property
+    def _padded_weights(self) -> np.ndarray:
+        k = self.weights.shape[1]
+        return np.pad(self.weights, [(0, 0), (0, padded(k) - k)])
 
     def _pool_arrays(self, pooling: Pooling, tile: Tile) -> Array:
         xp = namespace(self.weights)
@@ -130,7 +137,7 @@ class FilterBank:
         lines = np.array(pixels, dtype, order="C").reshape(n, pixels.shape[1], -1)
         run_stride = windows.stride[1] * math.prod(pixels.shape[3:])
         pieces = cut_into_pieces(tile, dtype.type(self.threshold or 0), pooling.is_max)
-        pooled = np.zeros((n, len(rows), len(columns), 1 + self.split_sign, k), dtype)
+        pooled = np.empty((n, len(rows), len(columns), 1 + self.split_sign, k), dtype)
         if strips is not None and strips.is_accurate(lines):
             strips.pool(lines, run_stride, pieces, pooled)
         else:
@@ -151,7 +158,7 @@ class FilterBank:
         epsilon = -1.0 if self.epsilon is None else self.epsilon
         height, row_stride = windows.shape[0], windows.stride[0]
         _cut_windows(lines, height, row_stride, run_stride, epsilon, patches)
-        responses = patches.reshape(-1, len(self.weights)) @ self.weights
+        responses = patches.reshape(-1, len(self.weights)) @ self._padded_weights
         if self.threshold is None:
             sigmoid_in_place(responses)
         return responses.reshape(*shape, -1)

@@ -6,50 +6,59 @@ Atoms have unit norm, and their number is padded to whole vectors.
 import numpy as np
 
 from skufldl._core.compiled import kernel, step
-from skufldl._core.lanes import LANES, Vector, filled, larger, load, peak, store, where
+from skufldl._core.lanes import (
+    SINGLES,
+    Vector,
+    aligned_zeros,
+    bits_to_number,
+    filled,
+    four_peaks,
+    larger,
+    load,
+    number_of,
+    numbered,
+    store,
+)
 
 _ZERO, _FAR = np.float32(0), np.float32(1e30)
-_PLACES = np.arange(LANES, dtype=np.float32)
 # The rows of a row's working state.
 PULLS, LOWEST, HIGHEST, CODE = range(4)
 
 
 @step
 def _scan(
-    gram: np.ndarray, state: np.ndarray, atoms: tuple, moves: tuple
-) -> tuple[Vector, Vector]:
-    """Update the pulls for some moves; return each lane's worst excess and its atom."""
-    worst = worst_place = filled(_ZERO)
-    place = load(_PLACES, 0)
-    for j in range(0, len(gram), LANES):
+    gram: np.ndarray, state: np.ndarray, atoms: tuple, moves: tuple, low_bits: int
+) -> Vector:
+    """Update the pulls for some moves; return each lane's worst excess, `numbered`."""
+    worst = filled(-_FAR)
+    for j in range(0, len(gram), SINGLES):
         pull = load(state, (PULLS, j))
         for i in range(len(moves)):
             pull -= moves[i] * load(gram, (atoms[i], j))
         store(state, (PULLS, j), pull)
         high, low = load(state, (HIGHEST, j)), load(state, (LOWEST, j))
-        excess = larger(pull - high, low - pull)
-        worst_place = where(excess > worst, place, worst_place)
-        worst, place = larger(excess, worst), place + LANES
-    return worst, worst_place
+        worst = larger(numbered(larger(pull - high, low - pull), j, low_bits), worst)
+    return worst
+
+
+@step
+def _falling(a: float, b: float, c: float, d: float) -> tuple:
+    a, b, c, d = max(a, b), min(a, b), max(c, d), min(c, d)
+    a, b, c, d = max(a, c), max(b, d), min(a, c), min(b, d)
+    return a, max(b, c), min(b, c), d
 
 
 @step
 def _move(
-    state: np.ndarray,
-    atom: np.uint32,
-    pull: float,
-    low: float,
-    high: float,
-    tolerance: float,
-) -> np.float32:
-    """Make one coefficient optimal, unless it nearly is; return its move."""
-    if max(pull - state[HIGHEST, atom], state[LOWEST, atom] - pull) <= tolerance:
-        return _ZERO
-    before = state[CODE, atom]
-    after = state[CODE, atom] = before + pull - min(max(before + pull, low), high)
-    state[LOWEST, atom] = high if after > 0 else low
-    state[HIGHEST, atom] = low if after < 0 else high
-    return after - before
+    state: np.ndarray, atom: np.uint32, pull: float, low: float, high: float
+) -> float:
+    """Make one coefficient optimal; return its move."""
+    target = state[CODE, atom] + pull
+    left = min(max(target, low), high)
+    state[CODE, atom] = target - left
+    state[LOWEST, atom] = high if target > high else low
+    state[HIGHEST, atom] = low if target < low else high
+    return pull - left
 
 
 @step
@@ -69,31 +78,29 @@ def descend(
     """
     # A code is optimal if each pull lies in bounds, which meet for an atom in use.
     below = -_FAR if positive else _ZERO
-    for j in range(0, len(gram), LANES):
+    for j in range(0, len(gram), SINGLES):
         store(state, (HIGHEST, j), load(thresholds, j))
         store(state, (LOWEST, j), below - load(thresholds, j))
         store(state, (CODE, j), filled(_ZERO))
-    zero, n = np.uint32(0), 0
+    zero, n, low_bits = np.uint32(0), 0, bits_to_number(len(gram))
     atoms, moves = (zero, zero, zero, zero), (_ZERO, _ZERO, _ZERO, _ZERO)
     for _ in range(2 * len(gram) // len(moves)):
-        worst, places = _scan(gram, state, atoms, moves)
-        if peak(worst) <= tolerance:
+        peaks = _falling(*four_peaks(_scan(gram, state, atoms, moves, low_bits)))
+        if peaks[0] <= tolerance:
             break
         # A scan is dear, so it serves four moves. Each allows for those before it.
         moves = _ZERO, _ZERO, _ZERO, _ZERO
-        for _ in range(len(moves)):
-            is_worst = worst >= peak(worst)
-            atom = np.uint32(peak(where(is_worst, places, filled(_ZERO))))
-            worst = where(is_worst, filled(_ZERO), worst)
+        for place in range(len(moves)):
+            atom = number_of(peaks[place], low_bits)
             pull, high = state[PULLS, atom], thresholds[atom]
             for i in range(len(moves) - 1):
                 pull -= moves[i] * gram[atoms[i], atom]
             was_zero = state[CODE, atom] == 0
-            move = _move(state, atom, pull, below - high, high, tolerance)
+            move = _move(state, atom, pull, below - high, high)
             atoms = atom, atoms[0], atoms[1], atoms[2]
             moves = move, moves[0], moves[1], moves[2]
-            moved[n] = atom
-            n += was_zero and move != 0
+            moved[np.uint64(n)] = atom
+            n += was_zero & (move != 0)
     return n
 
 
@@ -109,12 +116,12 @@ def greedy_codes(
 ) -> None:
     """Write each row's approximate code to the three arrays of a CSR matrix."""
     k, (values, atoms, starts), count = len(gram), codes, 0
-    state, moved = np.empty((4, k), np.float32), np.empty(2 * k + 1, np.uint32)
+    state, moved = aligned_zeros(4, k, np.float32), np.empty(2 * k + 1, np.uint32)
     thresholds = np.empty(k, np.float32)
     for j in range(k):
         thresholds[j] = alpha * inverse_norms[j]
     for row in range(len(correlations)):
-        for j in range(0, k, LANES):
+        for j in range(0, k, SINGLES):
             store(state, (PULLS, j), load(correlations, (row, j)))
         n = descend(gram, thresholds, positive, tolerance, state, moved)
         for atom in moved[:n]:

@@ -7,25 +7,31 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import lower_builtin, models, register_model, type_callable
+from numba.extending import (
+    lower_builtin,
+    models,
+    register_jitable,
+    register_model,
+    type_callable,
+)
 
 from skufldl._core import lanes
-from skufldl._core.lanes import LANES
+from skufldl._core.lanes import SINGLES, VECTOR_BYTES
 
 _FAST = ("fast",)
 
 
 class _Vector(types.Type):
-    def __init__(self, dtype: Any) -> None:
-        self.dtype = dtype
-        super().__init__(f"Vector({dtype})")
+    def __init__(self, dtype: Any, count: int = 0) -> None:
+        self.dtype, self.count = dtype, count or 8 * VECTOR_BYTES // dtype.bitwidth
+        super().__init__(f"Vector({dtype}, {self.count})")
 
 
 @register_model(_Vector)
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: _Vector) -> None:
         lane = manager.lookup(kind.dtype).get_value_type()
-        super().__init__(manager, kind, ir.VectorType(lane, LANES))
+        super().__init__(manager, kind, ir.VectorType(lane, kind.count))
 
 
 def _broadcast(context: Any, builder: Any, value: Any, kind: Any, to: _Vector) -> Any:
@@ -35,14 +41,14 @@ def _broadcast(context: Any, builder: Any, value: Any, kind: Any, to: _Vector) -
     value = context.cast(builder, value, kind, to.dtype)
     vector = builder.insert_element(vector, value, cgutils.int32_t(0))
     return builder.shuffle_vector(
-        vector, vector, ir.VectorType(cgutils.int32_t, LANES)(None)
+        vector, vector, ir.VectorType(cgutils.int32_t, to.count)(None)
     )
 
 
 def _intrinsic(builder: Any, name: str, result: Any, *values: Any) -> Any:
-    bits = 32 if isinstance(values[-1].type.element, ir.FloatType) else 64
+    count = values[-1].type.count
     signature = ir.FunctionType(result, [value.type for value in values])
-    name = f"llvm.{name}.v{LANES}f{bits}"
+    name = f"llvm.{name}.v{count}f{8 * VECTOR_BYTES // count}"
     function = cgutils.get_or_insert_function(builder.module, signature, name)
     return builder.call(function, values, fastmath=_FAST)
 
@@ -71,7 +77,11 @@ def _binary(function: Any, build: Callable[..., Any], compares: bool = False) ->
 
     def result_type(left: Any, right: Any) -> Any:
         kind = shared_type(left, right)
-        return _Vector(types.boolean) if kind is not None and compares else kind
+        return (
+            _Vector(types.boolean, kind.count)
+            if kind is not None and compares
+            else kind
+        )
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         to = shared_type(*signature.args)
@@ -109,8 +119,20 @@ def _peak(builder: Any, vector: Any) -> Any:
     return _intrinsic(builder, "vector.reduce.fmax", vector.type.element, vector)
 
 
+def _four_peaks(builder: Any, vector: Any) -> Any:
+    while (half := vector.type.count // 2) >= 4:
+        places = ir.VectorType(cgutils.int32_t, half)
+        low, high = (
+            builder.shuffle_vector(vector, vector, places(list(range(at, at + half))))
+            for at in (0, half)
+        )
+        vector = _larger(builder, low, high)
+    peaks = [builder.extract_element(vector, cgutils.int32_t(i)) for i in range(4)]
+    return cgutils.pack_array(builder, peaks)
+
+
 def _holds_anywhere(builder: Any, mask: Any) -> Any:
-    return cgutils.is_true(builder, builder.bitcast(mask, ir.IntType(LANES)))
+    return cgutils.is_true(builder, builder.bitcast(mask, ir.IntType(mask.type.count)))
 
 
 def _loaded(array: Any, index: Any) -> Any:
@@ -125,16 +147,23 @@ for _name in ("add", "sub", "mul"):
     _binary(getattr(operator, _name), _arithmetic(f"f{_name}"))
     _binary(getattr(operator, f"i{_name}"), _arithmetic(f"f{_name}"))
 _binary(operator.gt, _comparison(">"), compares=True)
-_binary(operator.ge, _comparison(">="), compares=True)
 _binary(lanes.larger, _larger)
 _unary(abs, _absolute, lambda kind: kind)
 _unary(lanes.total, _total, lambda kind: kind.dtype)
 _unary(lanes.peak, _peak, lambda kind: kind.dtype)
+_unary(lanes.four_peaks, _four_peaks, lambda kind: types.UniTuple(kind.dtype, 4))
 _unary(lanes.holds_anywhere, _holds_anywhere, lambda kind: types.boolean)
 _declare(lanes.filled, lambda number: _Vector(number))
-_declare(lanes.where, lambda mask, chosen, others: chosen if chosen == others else None)
+_declare(lanes.numbered, lambda vector, first, low_bits: _Vector(types.float32))
+_declare(lanes.lanes_in, lambda array: types.intp)
 _declare(lanes.load, _loaded)
 _declare(lanes.store, _stored)
+register_jitable(lanes.aligned_zeros)
+
+
+@lower_builtin(lanes.lanes_in, types.Array)
+def _lanes_in(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    return cgutils.intp_t(_Vector(signature.args[0].dtype).count)
 
 
 @lower_builtin(lanes.filled, types.Float)
@@ -143,9 +172,15 @@ def _filled(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     return _broadcast(context, builder, value, kind, signature.return_type)
 
 
-@lower_builtin(lanes.where, _Vector, _Vector, _Vector)
-def _where(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    return builder.select(*values)
+@lower_builtin(lanes.numbered, _Vector(types.float32), types.Integer, types.Integer)
+def _numbered(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    first, low_bits = (
+        _broadcast(context, builder, value, kind, _Vector(types.int32))
+        for value, kind in zip(values[1:], signature.args[1:], strict=True)
+    )
+    kept = builder.and_(builder.bitcast(values[0], first.type), builder.not_(low_bits))
+    places = builder.add(first, first.type(list(range(SINGLES))))
+    return builder.bitcast(builder.or_(kept, places), values[0].type)
 
 
 def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -156,11 +191,12 @@ def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         places = list(zip(parts, index_kind, strict=True))
     indices = [context.cast(builder, *place, types.intp) for place in places]
     array = context.make_array(kind)(context, builder, array)
+    vector = context.get_value_type(_Vector(kind.dtype))
     if context.enable_boundscheck:
-        last = [*indices[:-1], builder.add(indices[-1], indices[-1].type(LANES - 1))]
+        end = builder.add(indices[-1], cgutils.intp_t(vector.count - 1))
+        last = [*indices[:-1], end]
         cgutils.get_item_pointer(context, builder, kind, array, last, boundscheck=True)
     pointer = cgutils.get_item_pointer(context, builder, kind, array, indices)
-    vector = context.get_value_type(_Vector(kind.dtype))
     return builder.bitcast(pointer, vector.as_pointer())
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from skufldl._core.greedy import greedy_codes
-from skufldl._core.lanes import aligned_empty, padded
+from skufldl._core.lanes import aligned_zeros, padded
 from skufldl._core.penalty import Penalty
 from skufldl._core.pursuit import pursue
 from skufldl._core.threads import ONE_THREAD, Workers
@@ -24,7 +24,7 @@ def _inverse(squared_norms: np.ndarray) -> np.ndarray:
 
 def _gram(atoms: np.ndarray, workers: Workers) -> tuple[np.ndarray, np.ndarray]:
     """Return the Gram matrix in the atoms' precision, and in float32."""
-    rough = aligned_empty((len(atoms), len(atoms)), np.float32)
+    rough = aligned_zeros(len(atoms), len(atoms), np.float32)
     gram = rough if atoms.dtype == np.float32 else np.empty(rough.shape)
 
     def fill(start: int) -> None:

@@ -1,7 +1,8 @@
 """Compiled steps that threshold responses and pool them.
 
 The edges of the cells cut an image's windows into pieces. Each window is added to its
-one piece, shaped (2, k) for the two signs, and each piece to the cells that hold it.
+one piece, and each piece to the cells that hold it. A piece has two rows of totals,
+for the two signs, in whole vectors.
 """
 
 from typing import NamedTuple
@@ -9,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from skufldl._core.compiled import step
+from skufldl._core.lanes import Vector, larger, load, store
 from skufldl._core.pooling import Tile
 
 
@@ -34,37 +36,44 @@ def cut_into_pieces(tile: Tile, threshold: float, is_max: bool) -> Pieces:
 
 
 @step
-def _combine(total: float, value: float, is_max: bool) -> float:
-    return max(total, value) if is_max else total + value
+def _number(pieces: Pieces, i: int, j: int) -> int:
+    return i * (pieces.of_column[-1] + 1) + j
 
 
 @step
-def totals_shape(pieces: Pieces, k: int) -> tuple[int, int, int, int]:
-    """Return the shape of one image's totals."""
-    return pieces.of_row[-1] + 1, pieces.of_column[-1] + 1, 2, k
+def piece_of(pieces: Pieces, row: int, column: int) -> int:
+    """Return the number of a window's piece."""
+    return _number(pieces, pieces.of_row[row], pieces.of_column[column])
 
 
 @step
-def add_response(
-    totals: np.ndarray, i: int, j: int, unit: int, z: float, level: float, is_max: bool
+def count_totals(pieces: Pieces) -> int:
+    """Return how many rows of totals an image has."""
+    return 2 * (piece_of(pieces, -1, -1) + 1)
+
+
+@step
+def add_responses(
+    totals: np.ndarray, pieces: Pieces, piece: int, unit: int, z: Vector
 ) -> None:
-    """Add ``max(0, z - level)`` and ``max(0, -z - level)`` to piece (i, j)."""
-    above, below = max(z, level) - level, max(-z, level) - level
-    totals[i, j, 0, unit] = _combine(totals[i, j, 0, unit], above, is_max)
-    totals[i, j, 1, unit] = _combine(totals[i, j, 1, unit], below, is_max)
+    """Pool a window's ``max(0, z - threshold)``, and the same for ``-z``."""
+    for sign, excess in enumerate((z - pieces.threshold, -pieces.threshold - z)):
+        place = 2 * piece + sign, unit
+        total, code = load(totals, place), larger(excess, 0)
+        store(totals, place, larger(total, code) if pieces.is_max else total + code)
 
 
 @step
-def move_to_cells(
-    totals: np.ndarray, pieces: Pieces, out: np.ndarray, first: int
-) -> None:
-    """Move totals to `out` (cell rows, cell columns, signs, k), from unit `first`."""
+def move_to_cells(totals: np.ndarray, pieces: Pieces, out: np.ndarray) -> None:
+    """Move totals to `out`, which is shaped (cell rows, cell columns, signs, k)."""
     n_rows, n_columns, n_signs, k = out.shape
     for a, b, sign in np.ndindex(n_rows, n_columns, n_signs):
-        cell = out[a, b, sign, first:]
+        cell = out[a, b, sign]
+        cell.fill(0)
         for i in range(pieces.cell_rows[a, 0], pieces.cell_rows[a, 1]):
             for j in range(pieces.cell_columns[b, 0], pieces.cell_columns[b, 1]):
-                for unit in range(min(k - first, totals.shape[3])):
-                    piece = totals[i, j, sign, unit]
-                    cell[unit] = _combine(cell[unit], piece, pieces.is_max)
+                piece = totals[2 * _number(pieces, i, j) + sign]
+                for unit in range(k):
+                    total, part = cell[unit], piece[unit]
+                    cell[unit] = max(total, part) if pieces.is_max else total + part
     totals.fill(0)

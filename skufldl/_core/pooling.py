@@ -67,10 +67,8 @@ class Pooling:
         workers: Workers,
         advance: Callable[[int], Any],
     ) -> None:
-        """Pool into `out`: zeros shaped (images, cell rows, cell columns, k)."""
-        xp = namespace(out)
-        if self.is_max:
-            out -= math.inf
+        """Pool into `out`, which is shaped (images, cell rows, cell columns, k)."""
+        xp, n_begun = namespace(out), 0
 
         def run(task: tuple[Tile, Any, Any]) -> tuple[Array, Any]:
             tile, place, sizes = task
@@ -80,6 +78,9 @@ class Pooling:
             return pooled, place
 
         for pooled, place in workers.map(run, self._tasks(stacks, pooler.width)):
+            # Memory that is read before it is first written faults twice.
+            out[n_begun : place[0].stop, ...] = -math.inf if self.is_max else 0.0
+            n_begun = place[0].stop
             if self.is_max:
                 out[place] = xp.maximum(out[place], pooled)
             else:

@@ -16,11 +16,16 @@ from skufldl._core.active_set import (
 from skufldl._core.compiled import kernel, step
 from skufldl._core.greedy import CODE, PULLS, descend
 from skufldl._core.lanes import (
-    LANES,
+    DOUBLES,
+    SINGLES,
+    aligned_zeros,
+    bits_to_number,
     filled,
     holds_anywhere,
     larger,
     load,
+    number_of,
+    numbered,
     padded,
     peak,
     store,
@@ -31,7 +36,7 @@ _ROUNDING = 1e-11
 # A generous bound on single precision's rounding, for each unit that is summed.
 _SCREEN_ROUNDING = 2e-6
 # Greedy descent is cheaper than exact steps down to this share of the threshold.
-_GUESS_TOLERANCE = 0.25
+_GUESS_TOLERANCE = 0.15
 # A scan of all atoms is dear, so the lasso also adds those this near to the worst.
 _RUNNER_UP = 0.3
 _TINY = 1e-300
@@ -72,7 +77,7 @@ def _subtract_rows(
         t = np.float32(weights[i + 1]) if i + 1 < n else zero
         u = np.float32(weights[i + 2]) if i + 2 < n else zero
         v = np.float32(weights[i + 3]) if i + 3 < n else zero
-        for j in range(0, len(table), LANES):
+        for j in range(0, len(table), SINGLES):
             pull = load(rough, (source, j)) - s * load(table, (a, j))
             pull = pull - t * load(table, (b, j)) - u * load(table, (c, j))
             store(rough, (_EXCESS, j), pull - v * load(table, (d, j)))
@@ -96,21 +101,25 @@ def _screen(
     """
     _subtract_rows(rough_gram, atoms, values, n, rough)
     k, margin = len(rough_gram), _SCREEN_ROUNDING
-    flip = np.float32(1 if positive else -1)
+    flip, low_bits = np.float32(1 if positive else -1), bits_to_number(k)
     worst = filled(np.float32(0))
-    for j in range(0, k, LANES):
+    for j in range(0, k, SINGLES):
         pull = load(rough, (_EXCESS, j))
         excess = larger(pull, flip * pull) - load(rough, (_THRESHOLDS, j))
         store(rough, (_EXCESS, j), excess)
-        worst = larger(excess, worst)
+        worst = larger(numbered(excess, j, low_bits), worst)
     for i in range(n):
         rough[_EXCESS, atoms[i]] = -HUGE
         margin += _SCREEN_ROUNDING * abs(values[i])
-    bar, count = np.float32(share * peak(worst) - margin), 0
-    for first in range(0, k, LANES):
+    # Taking the likeliest first lets the processor go on while it checks the others.
+    suspects[0] = leader = number_of(peak(worst), low_bits)
+    bar, count = np.float32(share * max(rough[_EXCESS, leader], 0) - margin), 0
+    if rough[_EXCESS, leader] > bar:
+        rough[_EXCESS, leader], count = -HUGE, 1
+    for first in range(0, k, SINGLES):
         if holds_anywhere(load(rough, (_EXCESS, first)) > bar):
-            for j in range(first, first + LANES):
-                suspects[count] = j
+            for j in range(first, first + SINGLES):
+                suspects[np.uint64(count)] = j
                 count += rough[_EXCESS, np.uint64(j)] > bar
     return count
 
@@ -177,10 +186,10 @@ def pursue(
     (n_rows, k), (out_values, out_atoms, starts) = correlations.shape, codes
     is_lasso, has_holes, capacity = alpha > 0, len(seen) > 0, max_active.max()
     width, share = padded(capacity), _RUNNER_UP if is_lasso else 1.0
-    root, atoms = np.zeros((width, width)), np.zeros(capacity, np.uint32)
-    signs, values = np.zeros(width), np.zeros(width)
-    scratch, shares = np.zeros(width), np.zeros(width)
-    rough, guess = np.zeros((3, k), np.float32), np.zeros((4, k), np.float32)
+    root, atoms = aligned_zeros(width, width, np.float64), np.zeros(capacity, np.uint32)
+    vectors = aligned_zeros(4, width, np.float64)
+    signs, values, scratch, shares = vectors[0], vectors[1], vectors[2], vectors[3]
+    rough, guess = aligned_zeros(3, k, np.float32), aligned_zeros(4, k, np.float32)
     suspects = np.zeros(2 * k + 1, np.uint32)
     typical_inverse = inverse_norms.sum() / max(np.count_nonzero(inverse_norms), 1)
 
@@ -192,7 +201,7 @@ def pursue(
         )
         _round(row, rough)
         if is_lasso and not has_holes:
-            for j in range(0, k, LANES):
+            for j in range(0, k, SINGLES):
                 store(guess, (PULLS, j), load(rough, (_CORRELATIONS, j)))
             tolerance = _GUESS_TOLERANCE * row.alpha * typical_inverse
             count = descend(
@@ -214,13 +223,14 @@ def pursue(
                 rough_gram, rough, positive, atoms, values, n, share, suspects
             )
             worst = 0.0
-            for i in range(count if count > 1 else 0):
+            for i in range(count if count > 1 and not is_lasso else 0):
                 violation, _ = _violation(gram, row, atoms, values, n, suspects[i])
                 if violation > worst:
                     worst = violation
                     suspects[0], suspects[i] = suspects[i], suspects[0]
-            improved, bar = False, max(_ROUNDING, _RUNNER_UP * worst)
-            for atom in suspects[: count if is_lasso else min(count, 1)]:
+            improved, bar = False, _ROUNDING
+            for i in range(count if is_lasso else min(count, 1)):
+                atom = suspects[i]
                 violation, sign = _violation(gram, row, atoms, values, n, atom)
                 if violation <= bar or n == max_active[number]:
                     continue
@@ -232,14 +242,18 @@ def pursue(
                     gram, root, atoms, signs, values, n, atom,
                     sign, violation, is_lasso or positive, scratch, shares,
                 )  # fmt: skip
-                improved |= added
+                if added and not improved:
+                    improved, bar = True, max(bar, _RUNNER_UP * violation)
             if not improved:
                 break
 
         first = starts[number]
         starts[number + 1] = first + n
         for i in range(n):
-            out_atoms[first + i] = atoms[i]
-            out_values[first + i] = values[i] / gain * inverse[atoms[i]]
-            for j in range(0, n, LANES):
+            place = first  # Atoms go out in rising order.
+            for j in range(n):
+                place += atoms[j] < atoms[i]
+            out_atoms[place] = atoms[i]
+            out_values[place] = values[i] / gain * inverse[atoms[i]]
+            for j in range(0, n, DOUBLES):
                 store(root, (i, j), filled(np.float64(0)))

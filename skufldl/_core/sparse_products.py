@@ -8,7 +8,7 @@ from scipy import sparse
 from skufldl._core.arrays import Array, namespace, stack_rows
 from skufldl._core.blocks import add_up
 from skufldl._core.compiled import kernel
-from skufldl._core.lanes import LANES, load, store
+from skufldl._core.lanes import lanes_in, load, store
 from skufldl._core.threads import ONE_THREAD, Workers
 
 _ROWS_PER_TASK = 512
@@ -71,6 +71,7 @@ def _add_products(
 ) -> None:
     """Add to the products, for the atoms in `span` alone."""
     d, mine = rows.shape[1], np.empty(len(with_codes) + 1, np.uint64)
+    whole = d - d % lanes_in(rows)
     for row in range(len(rows)):
         first, stop, count = np.uint64(starts[row]), np.uint64(starts[row + 1]), 0
         for i in range(first, stop):
@@ -80,10 +81,10 @@ def _add_products(
             atom, weight = np.uint32(chosen[i]), weights[i]
             for other in range(first, stop):
                 with_codes[atom, np.uint32(chosen[other])] += weight * weights[other]
-            for j in range(0, d - d % LANES, LANES):
+            for j in range(0, whole, lanes_in(rows)):
                 sums = load(with_rows, (atom, j)) + weight * load(rows, (row, j))
                 store(with_rows, (atom, j), sums)
-            for j in range(d - d % LANES, d):
+            for j in range(whole, d):
                 with_rows[atom, j] += weight * rows[row, j]
 
 

@@ -2,7 +2,8 @@
 
 A strip of 8 pixel rows holds ``m = 9 - r`` rows of windows of height ``r``. Seen as
 polynomials down the strip and multiplied at 8 points, they take 8 products with one
-row of a filter, in place of ``m * r``.
+row of a filter, in place of ``m * r``. Taller filters are cut into bands, whose
+products add up.
 """
 
 import math
@@ -10,15 +11,28 @@ import math
 import numpy as np
 
 from skufldl._core.compiled import kernel, step
-from skufldl._core.lanes import LANES, Vector, filled, load, padded, store
-from skufldl._core.pieces import Pieces, add_response, move_to_cells, totals_shape
+from skufldl._core.lanes import (
+    aligned_zeros,
+    filled,
+    lanes_in,
+    load,
+    store,
+)
+from skufldl._core.pieces import (
+    Pieces,
+    add_responses,
+    count_totals,
+    move_to_cells,
+    piece_of,
+)
 from skufldl._core.windows import Windows
 
 _POINTS = 8
 # The products of this many columns of windows and this many filters stay in cache.
-_COLUMNS, _MAX_FILTERS = 4, 400
-# At other heights, or with fewer filters, plain products are as fast.
-_HEIGHTS, _MIN_FILTERS = range(3, 7), 32
+_COLUMNS, _UNITS = 4, 160
+# With lower filters or fewer, plain products are as fast.
+_MIN_HEIGHT, _MIN_FILTERS = 3, 32
+_BAND_HEIGHTS = range(3, 7)
 # A window is rounded relative to the whole image, and then divided by its own contrast.
 # Up to this ratio of the two, float32 keeps about four digits.
 _MAX_AMPLIFICATION = 200
@@ -33,23 +47,31 @@ def _evaluation(n_terms: int) -> np.ndarray:
     return np.sin(angles) ** powers * np.cos(angles) ** powers[::-1]
 
 
+def _choose_bands(height: int) -> tuple[int, int]:
+    """Return the number of bands, and their height, that need the fewest products."""
+    cuts = [(math.ceil(height / each), each) for each in _BAND_HEIGHTS]
+    return min(cuts, key=lambda cut: (cut[0] / (_POINTS + 1 - cut[1]), cut[0]))
+
+
 @step
 def _cut_strip(
     lines: np.ndarray,
     run_stride: int,
     mixing: np.ndarray,
     mixed: np.ndarray,
+    places: range,
     out: np.ndarray,
 ) -> None:
-    """Fill `out` (points, columns, run) from up to 8 lines of pixels."""
+    """Fill these `places` of `out` (points, columns, :) from up to 8 lines."""
     for point in range(_POINTS):
         mixed.fill(0)
         for i in range(len(lines)):
             for j in range(min(len(mixed), lines.shape[1])):
                 mixed[j] += mixing[point, i] * lines[i, j]
         for column in range(out.shape[1]):
-            for j in range(out.shape[2]):
-                out[point, column, j] = mixed[np.uint64(column * run_stride + j)]
+            shift = column * run_stride - places.start
+            for j in places:
+                out[point, column, np.uint64(j)] = mixed[np.uint64(shift + j)]
 
 
 @kernel
@@ -75,27 +97,21 @@ def _window_gains(
 
 
 @step
-def _add_products(sums: tuple, pixel: float, low: Vector, high: Vector) -> tuple:
-    return sums[0] + pixel * low, sums[1] + pixel * high
-
-
-@step
 def _multiply(
     strip: np.ndarray, left: int, filters: np.ndarray, out: np.ndarray
 ) -> None:
-    """Put ``strip[left : left + 4] @ filters`` in `out`; BLAS is slow on so few."""
-    zero = filled(out.dtype.type(0))
-    for unit in range(0, filters.shape[1], 2 * LANES):
-        a = b = c = d = zero, zero
-        for j in range(len(filters)):
-            low, high = load(filters, (j, unit)), load(filters, (j, unit + LANES))
-            a = _add_products(a, strip[left, j], low, high)
-            b = _add_products(b, strip[left + 1, j], low, high)
-            c = _add_products(c, strip[left + 2, j], low, high)
-            d = _add_products(d, strip[left + 3, j], low, high)
-        for column, (low, high) in enumerate((a, b, c, d)):
-            store(out, (column, unit), low)
-            store(out, (column, unit + LANES), high)
+    """Put ``strip[:, left : left + 4] @ filters`` in `out`; BLAS is slow on so few."""
+    for point in range(_POINTS):
+        for vector in range(len(filters)):
+            a = b = c = d = filled(out.dtype.type(0))
+            for j in range(filters.shape[2]):
+                weights = load(filters, (vector, point, j, 0))
+                a += strip[point, left, j] * weights
+                b += strip[point, left + 1, j] * weights
+                c += strip[point, left + 2, j] * weights
+                d += strip[point, left + 3, j] * weights
+            for column, total in enumerate((a, b, c, d)):
+                store(out, (column, (vector * _POINTS + point) * lanes_in(out)), total)
 
 
 @step
@@ -104,31 +120,34 @@ def _add_windows(
     shares: np.ndarray,
     gains: np.ndarray,
     bias: np.ndarray,
-    top: int,
-    left: int,
+    corner: tuple[int, int],
+    units: range,
     pieces: Pieces,
     totals: np.ndarray,
 ) -> None:
     """Turn a strip's products into its windows' responses, and pool those."""
-    level, is_max = pieces.threshold, pieces.is_max
-    for column in range(min(products.shape[1], gains.shape[1] - left)):
-        for row in range(min(len(shares), len(gains) - top)):
-            i, j = pieces.of_row[top + row], pieces.of_column[left + column]
+    (top, left), n_lanes = corner, lanes_in(products)
+    for row in range(min(len(shares), len(gains) - top)):
+        share = (
+            shares[row, 0], shares[row, 1], shares[row, 2], shares[row, 3],
+            shares[row, 4], shares[row, 5], shares[row, 6], shares[row, 7],
+        )  # fmt: skip
+        for column in range(min(_COLUMNS, gains.shape[1] - left)):
             gain = gains[top + row, left + column]
-            share = (
-                shares[row, 0], shares[row, 1], shares[row, 2], shares[row, 3],
-                shares[row, 4], shares[row, 5], shares[row, 6], shares[row, 7],
-            )  # fmt: skip
-            for unit in range(len(bias)):
-                z = bias.dtype.type(0)
+            piece = piece_of(pieces, top + row, left + column)
+            for unit in range(units.start, units.stop, n_lanes):
+                z, first = filled(bias.dtype.type(0)), (unit - units.start) * _POINTS
                 for point in range(_POINTS):
-                    z += share[point] * products[point, column, unit]
-                add_response(totals, i, j, unit, gain * z + bias[unit], level, is_max)
+                    z += share[point] * load(
+                        products, (column, first + point * n_lanes)
+                    )
+                add_responses(totals, pieces, piece, unit, gain * z + load(bias, unit))
 
 
 @kernel
 def _filter_and_pool(
     lines: np.ndarray,
+    run: int,
     run_stride: int,
     gains: np.ndarray,
     mixing: np.ndarray,
@@ -138,56 +157,61 @@ def _filter_and_pool(
     pieces: Pieces,
     out: np.ndarray,
 ) -> None:
-    (n, down, across), (_, _, run, k) = gains.shape, filters.shape
+    (n, down, across), (_, _, depth, n_lanes) = gains.shape, filters.shape
+    band_height = _POINTS + 1 - len(shares)
     n_columns = _COLUMNS * math.ceil(across / _COLUMNS)
     mixed = np.empty((n_columns - 1) * run_stride + run, lines.dtype)
-    strip = np.empty((_POINTS, n_columns, run), lines.dtype)
-    products = np.empty((_POINTS, _COLUMNS, k), lines.dtype)
-    totals = np.zeros(totals_shape(pieces, k), bias.dtype)
-    for block in range(len(filters)):
-        aligned = filters[block].copy()  # Numba aligns what it allocates.
-        for image in range(n):
-            for top in range(0, down, len(shares)):
-                part = lines[image, top : top + _POINTS]
-                _cut_strip(part, run_stride, mixing, mixed, strip)
+    strip = np.empty((_POINTS, n_columns, depth), lines.dtype)
+    products = aligned_zeros(_COLUMNS, _POINTS * _UNITS, lines.dtype)
+    totals = aligned_zeros(count_totals(pieces), len(bias), lines.dtype)
+    for image in range(n):
+        image_gains = gains[image]
+        for top in range(0, down, len(shares)):
+            for band in range(depth // run):
+                part = lines[image, top + band * band_height :][:_POINTS]
+                places = range(band * run, (band + 1) * run)
+                _cut_strip(part, run_stride, mixing, mixed, places, strip)
+            for first in range(0, len(bias), _UNITS):
+                units = range(first, min(first + _UNITS, len(bias)))
+                weights = filters[first // n_lanes : units.stop // n_lanes]
                 for left in range(0, across, _COLUMNS):
-                    for point in range(_POINTS):
-                        _multiply(
-                            strip[point],
-                            left,
-                            aligned[point],
-                            products[point],
-                        )
+                    _multiply(strip, left, weights, products)
                     _add_windows(
-                        products, shares, gains[image], bias[block],
-                        top, left, pieces, totals,
+                        products, shares, image_gains, bias,
+                        (top, left), units, pieces, totals,
                     )  # fmt: skip
-            move_to_cells(totals, pieces, out[image], block * k)
+        move_to_cells(totals, pieces, out[image])
 
 
 class StripFilters:
-    """Thresholds and pools ``[normalize_contrast(x), 1] @ weights`` over windows."""
+    """Thresholds and pools ``[normalize_contrast(x), 1] @ weights`` over windows.
+
+    The weights' columns make whole vectors.
+    """
 
     def __init__(self, weights: np.ndarray, windows: Windows, epsilon: float) -> None:
-        (height, _), k, dtype = windows.shape, weights.shape[1], weights.dtype
+        (height, _), dtype = windows.shape, weights.dtype
         self._epsilon, self._run = epsilon, (len(weights) - 1) // height
-        n_blocks = math.ceil(k / _MAX_FILTERS)
-        size = 2 * padded(math.ceil(k / n_blocks / 2))
-        weights = np.pad(weights, [(0, 0), (0, n_blocks * size - k)])
-        self._bias = weights[-1].reshape(n_blocks, size).copy()
+        self._bias = weights[-1].copy()
         # Filters that sum to zero ignore a window's mean.
         filters = weights[:-1] - weights[:-1].mean(axis=0, dtype=np.float64)
-        filters = _evaluation(height) @ filters.reshape(height, -1)
-        filters = filters.reshape(_POINTS, self._run, n_blocks, size)
-        self._filters = np.moveaxis(filters, 2, 0).astype(dtype, order="C")
+        n_bands, band_height = _choose_bands(height)
+        n_entries = n_bands * band_height * self._run
+        filters = np.pad(filters, [(0, n_entries - len(filters)), (0, 0)])
+        filters = _evaluation(band_height) @ filters.reshape(n_bands, band_height, -1)
+        shape = _POINTS, n_bands * self._run, -1, lanes_in(weights)
+        filters = filters.swapaxes(0, 1).reshape(shape)
+        filters = np.moveaxis(filters, 2, 0)
+        self._filters = aligned_zeros(1, filters.size, dtype).reshape(filters.shape)
+        self._filters[:] = filters
         self._mixing = np.linalg.inv(_evaluation(_POINTS).T).astype(dtype, order="C")
-        self._shares = _evaluation(_POINTS + 1 - height).T.astype(dtype, order="C")
+        self._shares = _evaluation(_POINTS + 1 - band_height).T.astype(dtype, order="C")
 
     @staticmethod
     def saves_time(weights: np.ndarray, windows: Windows) -> bool:
         """Tell whether strips beat one plain product for these shapes."""
         is_wide = weights.shape[1] >= _MIN_FILTERS
-        return is_wide and windows.shape[0] in _HEIGHTS and windows.stride[0] == 1
+        return is_wide and windows.shape[0] >= _MIN_HEIGHT and windows.stride[0] == 1
 
     def is_accurate(self, lines: np.ndarray) -> bool:
         """Tell whether rounding stays small for these pixels."""
@@ -197,12 +221,12 @@ class StripFilters:
     def pool(
         self, lines: np.ndarray, run_stride: int, pieces: Pieces, out: np.ndarray
     ) -> None:
-        """Pool the codes of `lines` (n, h, w * c) into zeros, as `Pieces` says."""
+        """Pool the codes of `lines` (n, h, w * c) into `out`, as `Pieces` says."""
         lines = lines - lines[:, :1, :1]
         shape = len(lines), len(pieces.of_row), len(pieces.of_column)
         gains = np.empty(shape, lines.dtype)
         _window_gains(lines, self._run, run_stride, self._epsilon, gains)
         _filter_and_pool(
-            lines, run_stride, gains,
+            lines, self._run, run_stride, gains,
             self._mixing, self._filters, self._shares, self._bias, pieces, out,
         )  # fmt: skip

@@ -4,32 +4,57 @@ from numpy.testing import assert_allclose
 
 from skufldl._core import lanes
 from skufldl._core.compiled import kernel
-from skufldl._core.lanes import LANES, filled, load, store
+from skufldl._core.lanes import SINGLES, filled, lanes_in, load, store
 
 
 @kernel
 def use_every_function(table, out):
     for row in range(len(table)):
-        left, right = load(table, (row, 1)), load(table, (row, LANES + 2))
+        left, right = load(table, (row, 1)), load(table, (row, lanes_in(table) + 2))
         mixed = 2 * left - right * 0.5 + abs(left) * right
         mixed -= filled(table[row, 0])
         store(out, (row, 0, 0), lanes.larger(mixed, right))
-        store(out, (row, 1, 0), lanes.where(left >= right, mixed, left))
-        out[row, 2, 0] = lanes.total(load(table[row], 3))
-        out[row, 2, 1] = lanes.peak(mixed)
-        out[row, 2, 2] = lanes.holds_anywhere(left > 1.5)
+        out[row, 1, 0] = lanes.total(load(table[row], 3))
+        out[row, 1, 1] = lanes.peak(mixed)
+        out[row, 1, 2] = lanes.holds_anywhere(left > 1.5)
+        for place, peak in enumerate(lanes.four_peaks(mixed)):
+            out[row, 1, 3 + place] = peak
+
+
+@kernel
+def find_largest(row):
+    best, low_bits = filled(np.float32(-1e30)), lanes.bits_to_number(len(row))
+    for j in range(0, len(row), SINGLES):
+        best = lanes.larger(lanes.numbered(load(row, j), j, low_bits), best)
+    return lanes.number_of(lanes.peak(best), low_bits)
+
+
+@kernel
+def make_aligned(n_rows):
+    return lanes.aligned_zeros(n_rows, 8, np.float32)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_compiled_vectors_equal_their_numpy_definitions(dtype):
-    table = np.random.default_rng(0).standard_normal((50, 19)).astype(dtype)
-    compiled, plain = np.zeros((2, 50, 3, LANES), dtype)
+    table = np.random.default_rng(0).standard_normal((50, 35)).astype(dtype)
+    compiled, plain = np.zeros((2, 50, 2, SINGLES), dtype)
     use_every_function(table, compiled)
     use_every_function.__wrapped__(table, plain)
     assert_allclose(compiled, plain, atol=50 * np.finfo(dtype).eps)
-    assert 0 < plain[:, 2, 2].mean() < 1
+    assert 0 < plain[:, 1, 2].mean() < 1
 
 
-def test_aligned_array_starts_on_a_cache_line():
-    arrays = [lanes.aligned_empty((n, 8), np.float32) for n in range(1, 20)]
+@pytest.mark.parametrize("find", [find_largest, find_largest.__wrapped__])
+@pytest.mark.parametrize("length", [16, 48, 256, 272])
+def test_numbered_peak_tells_its_place(find, length):
+    rng = np.random.default_rng(0)
+    for shift in rng.integers(length + 50, size=30):
+        row = np.float32(rng.permutation(length) - shift)
+        assert find(row) == row.argmax()
+
+
+@pytest.mark.parametrize("make", [make_aligned, make_aligned.__wrapped__])
+def test_aligned_zeros_start_on_a_cache_line(make):
+    arrays = [make(n_rows) for n_rows in range(1, 20)]
     assert {array.ctypes.data % 64 for array in arrays} == {0}
+    assert not np.vstack(arrays).any()

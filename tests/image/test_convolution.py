@@ -107,7 +107,7 @@ def test_both_paths_equal_plain_loops_however_images_are_tiled(
 @pytest.mark.parametrize("seed", range(12))
 def test_strips_equal_plain_loops(monkeypatch, seed):
     rng, pooled = np.random.default_rng(seed), []
-    height, width, channels = 3 + seed % 4, rng.integers(2, 8), (1, 3, 4)[seed % 3]
+    height, width, channels = 3 + seed, rng.integers(2, 8), (1, 3, 4)[seed % 3]
     filters = rng.standard_normal(
         (rng.choice([32, 45, 410]), height * width * channels)
     )
@@ -122,7 +122,7 @@ def test_strips_equal_plain_loops(monkeypatch, seed):
         pool_overlap=rng.choice([0, 0.25, 0.75]),
         pooling=rng.choice(["mean", "max"]),
     )
-    images = [1000 + rng.random((*rng.integers(10, 30, 2), channels)) for _ in range(3)]
+    images = [1000 + rng.random((*rng.integers(18, 30, 2), channels)) for _ in range(3)]
     images = [image.astype(np.float32).astype(float) for image in images]
     model.fit(images)
     pool = StripFilters.pool
