@@ -160,6 +160,11 @@ def unit_rows(array: Array) -> Array:
     )
 
 
+def spans(start: int, stop: int, size: int) -> list[slice]:
+    """Cut a range into slices of `size`; the last may be shorter."""
+    return [slice(i, min(i + size, stop)) for i in range(start, stop, size)]
+
+
 def stack_rows(blocks: list[Array]) -> Array:
     """Join blocks of rows, dense or sparse."""
     if sparse.issparse(blocks[0]):

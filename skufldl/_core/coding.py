@@ -84,6 +84,12 @@ def scipy_codes(
     return result.x.reshape(start.shape).astype(X.dtype)
 
 
+def residuals_of(X: Array, codes: Array, dictionary: Array) -> tuple[Array, Array]:
+    """Return what the codes leave of `X`, zero at NaN, and its squared norm."""
+    residuals = zero_missing(X - times(codes, dictionary))
+    return residuals, squared_norm(residuals)
+
+
 def coding_objective(
     rows: Rows,
     encode: Callable[[Array], Array],
@@ -95,9 +101,7 @@ def coding_objective(
 
     def sums(X: Array) -> tuple[Array, Array]:
         codes, X = cast(encode(X), dictionary.dtype), cast(X, dictionary.dtype)
-        return squared_norm(zero_missing(times(codes, dictionary) - X)), penalty.total(
-            codes
-        )
+        return residuals_of(X, codes, dictionary)[1], penalty.total(codes)
 
     error, sparsity = rows.sum(sums, coding_width(penalty), CODING_BLOCK_ROWS)
     decay = weight_decay / 2 * squared_norm(dictionary)

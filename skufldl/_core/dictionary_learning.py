@@ -26,18 +26,18 @@ from skufldl._core.coding import (
     coding_objective,
     coding_width,
     make_solver,
+    residuals_of,
     scipy_codes,
     skipping_missing,
 )
 from skufldl._core.dictionary_updates import (
     Statistics,
     Update,
-    descend_with_momentum,
     forget_atoms,
 )
 from skufldl._core.penalty import Penalty
 from skufldl._core.progress import Objective, Report, step_until_settled
-from skufldl._core.sparse_products import sum_products, times
+from skufldl._core.sparse_products import sum_products
 from skufldl._core.streams import Lesson
 from skufldl._core.threads import Workers
 
@@ -86,8 +86,8 @@ def _batch_sums(
 
     def sums(X: Array) -> Sums:
         codes = encode(X)
-        residual = zero_missing(X - times(codes, dictionary))
-        terms = squared_norm(residual), penalty.total(codes)
+        residual, error = residuals_of(X, codes, dictionary)
+        terms = error, penalty.total(codes)
         if needs_pairs:
             return *terms, [(codes, residual)]
         codes = to_dense(codes)
@@ -166,8 +166,7 @@ class DictionaryLearner:
         return settled or bool(self.scipy_solver and lesson.max_iter <= _RECIPE_STEPS)
 
     def _step(self, batch: Rows, horizon: int, rng: np.random.Generator) -> Objective:
-        m, before = len(batch), self.dictionary
-        needs_pairs = self.update is not descend_with_momentum
+        m, before, needs_pairs = len(batch), self.dictionary, self.update.needs_pairs
         error, sparsity, *sums = batch.reduce(
             partial(_batch_sums, before, self.penalty, self.scipy_solver, needs_pairs)
         )
@@ -176,7 +175,9 @@ class DictionaryLearner:
         objective = Objective.of(error / (2 * m), sparsity / m, decay)
 
         self.n_steps += 1
-        self.dictionary = self.update(before, statistics, self.n_steps, self.memory)
+        self.dictionary = self.update.apply(
+            before, statistics, self.n_steps, self.memory, batch.workers
+        )
         self._advance_average()
         used = to_numpy(statistics.usage > 0)
         self.idle_rows = np.where(used, 0, self.idle_rows + m)
@@ -213,7 +214,7 @@ class DictionaryLearner:
     ) -> None:
         """Point these atoms at the largest errors that `before` makes on `X`."""
         codes = _encoder(before, self.penalty, self.scipy_solver, workers)(X)
-        residuals = zero_missing(X - times(codes, before))
+        residuals, _ = residuals_of(X, codes, before)
         redraw = Redraw(wasted, residuals, residuals)
         forget_atoms(self.memory, like(before, ~redraw.redrawn))
         size = math.sqrt(float(namespace(X).max(row_dots(before, before))))

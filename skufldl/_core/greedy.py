@@ -51,14 +51,14 @@ def _falling(a: float, b: float, c: float, d: float) -> tuple:
 @step
 def _move(
     state: np.ndarray, atom: np.uint32, pull: float, low: float, high: float
-) -> float:
+) -> np.float32:
     """Make one coefficient optimal; return its move."""
     target = state[CODE, atom] + pull
     left = min(max(target, low), high)
     state[CODE, atom] = target - left
     state[LOWEST, atom] = high if target > high else low
     state[HIGHEST, atom] = low if target < low else high
-    return pull - left
+    return np.float32(pull - left)
 
 
 @step

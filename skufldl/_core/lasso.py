@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from functools import cached_property, partial
+from itertools import combinations_with_replacement
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from skufldl._core.arrays import spans
 from skufldl._core.greedy import greedy_codes
 from skufldl._core.lanes import aligned_zeros, padded
 from skufldl._core.penalty import Penalty
@@ -15,7 +17,8 @@ from skufldl._core.threads import ONE_THREAD, Workers
 
 # Learning loses nothing while no coefficient is off by more than this share of alpha.
 _ROUGH_TOLERANCE = 0.1
-_GRAM_ROWS = 256
+# Tiles of this side are mirrored in cache. A power of two would crowd its sets.
+_GRAM_ROWS = 272
 
 
 def _inverse(squared_norms: np.ndarray) -> np.ndarray:
@@ -27,16 +30,19 @@ def _gram(atoms: np.ndarray, workers: Workers) -> tuple[np.ndarray, np.ndarray]:
     rough = aligned_zeros(len(atoms), len(atoms), np.float32)
     gram = rough if atoms.dtype == np.float32 else np.empty(rough.shape)
 
-    def fill(start: int) -> None:
-        part, earlier = slice(start, start + _GRAM_ROWS), slice(start)
-        np.matmul(atoms[part], atoms[part].T, out=gram[part, part])
-        np.matmul(atoms[part], atoms[earlier].T, out=gram[part, earlier])
-        gram[earlier, part] = gram[part, earlier].T
-        if rough is not gram:
-            rough[part, : part.stop] = gram[part, : part.stop]
-            rough[earlier, part] = gram[earlier, part]
+    columns = atoms.T.copy()  # Keeps NumPy from its slow way of mirroring a product.
 
-    workers.run(fill, reversed(range(0, len(atoms), _GRAM_ROWS)))
+    def fill(tile: tuple[slice, slice]) -> None:
+        down, across = tile
+        part = gram[down, across] = atoms[down] @ columns[:, across]
+        if down != across:
+            gram[across, down] = part.T
+        if rough is not gram:
+            rough[down, across] = part
+            rough[across, down] = gram[across, down]
+
+    tiles = combinations_with_replacement(spans(0, len(atoms), _GRAM_ROWS), 2)
+    workers.run(fill, tiles)
     return gram, rough
 
 

@@ -24,8 +24,10 @@ def _combine(
     table: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """Add a CSR matrix times `table` to `out`, with wider vectors than SciPy's."""
+    """Put a CSR matrix times `table` in `out`, with wider vectors than SciPy's."""
     for row in range(len(out)):
+        for j in range(out.shape[1]):
+            out[row, j] = 0
         first, stop = starts[row], starts[row + 1]
         for i in range(first, stop - 3, 4):  # Four at a time saves loads and stores.
             a, b, c, d = chosen[i], chosen[i + 1], chosen[i + 2], chosen[i + 3]
@@ -96,9 +98,10 @@ def sum_products(
     if not sparse.issparse(codes):
         return add_up(workers.map(lambda b: (b[0].T @ b[0], b[0].T @ b[1]), blocks))
     k = codes.shape[1]
-    sums = np.zeros((k, k), rows.dtype), np.zeros((k, rows.shape[1]), rows.dtype)
+    sums = np.empty((k, k), rows.dtype), np.empty((k, rows.shape[1]), rows.dtype)
 
     def add(span: tuple[int, int]) -> None:
+        sums[0][slice(*span)] = sums[1][slice(*span)] = 0
         for codes, rows in blocks:
             _add_products(codes.indptr, codes.indices, codes.data, rows, span, *sums)
 
@@ -113,7 +116,7 @@ def times(codes: Array, table: Array, workers: Workers = ONE_THREAD) -> Array:
     """Return ``codes @ table``."""
     if not sparse.issparse(codes):
         return codes @ table
-    out = np.zeros((codes.shape[0], table.shape[1]), table.dtype)
+    out = np.empty((codes.shape[0], table.shape[1]), table.dtype)
 
     def fill(start: int) -> None:
         stop = start + _ROWS_PER_TASK

@@ -19,6 +19,7 @@ from skufldl._core.arrays import (
     namespace,
     on_host,
     row_dots,
+    spans,
     squared_norm,
     to_numpy,
     unit_rows,
@@ -180,8 +181,7 @@ class TopKTrainer:
             self._refresh_encoder(part)
 
         size = max(1, _SLICE_ENTRIES // d) if on_host(by_encoder) else k
-        parts = (slice(start, min(start + size, k)) for start in range(0, k, size))
-        batch.workers.run(update_latents, parts)
+        batch.workers.run(update_latents, spans(0, k, size))
         self._descend("bias", slice(None), by_bias, math.sqrt(d / self._count))
         self._descend("emphasis", slice(None), by_emphasis, math.sqrt(d))
         self._descend("centre", slice(None), by_centre, math.sqrt(d))

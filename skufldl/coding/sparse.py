@@ -7,7 +7,7 @@ import numpy as np
 from skufldl._core.arrays import Array
 from skufldl._core.blocks import Rows
 from skufldl._core.dictionary_learning import atoms_from_rows
-from skufldl._core.dictionary_updates import descend_running_sums
+from skufldl._core.dictionary_updates import RUNNING_SUMS
 from skufldl._core.groups import Groups
 from skufldl._core.penalty import Penalty
 from skufldl._core.streams import Lesson
@@ -108,7 +108,7 @@ class SparseCoder(Coder):
     array([5, 5, 5])
     """
 
-    _unit_norm_update = staticmethod(descend_running_sums)
+    _unit_norm_update = RUNNING_SUMS
 
     def __init__(
         self,

@@ -9,7 +9,7 @@ import numpy as np
 
 from skufldl._core.arrays import Array, as_float64, like, to_dense, unit_rows
 from skufldl._core.blocks import Rows
-from skufldl._core.dictionary_updates import descend_with_momentum
+from skufldl._core.dictionary_updates import MOMENTUM
 from skufldl._core.groups import Groups, squarest_grid
 from skufldl._core.penalty import Penalty
 from skufldl._core.streams import Lesson
@@ -117,7 +117,7 @@ class TopographicSparseCoder(Coder):
     ((6, 6), (1797, 36))
     """
 
-    _unit_norm_update = staticmethod(descend_with_momentum)
+    _unit_norm_update = MOMENTUM
 
     def __init__(
         self,

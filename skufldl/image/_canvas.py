@@ -9,7 +9,7 @@ from sklearn.utils import check_array
 
 from skufldl._core.blocks import open_rows
 from skufldl._core.dictionary_learning import DictionaryLearner, atoms_from_rows
-from skufldl._core.dictionary_updates import descend_running_sums
+from skufldl._core.dictionary_updates import RUNNING_SUMS
 from skufldl._core.groups import Groups
 from skufldl._core.lasso import LassoSolver
 from skufldl._core.moments import measure_moments
@@ -105,7 +105,7 @@ class Canvas:
         penalty = Penalty(Groups.singletons(n_atoms), alpha)
         with open_rows(patches, self._n_jobs) as rows:
             start = atoms_from_rows(rows, n_atoms, rng)
-            learner = DictionaryLearner(start, {}, penalty, descend_running_sums)
+            learner = DictionaryLearner(start, {}, penalty, RUNNING_SUMS)
             lesson = Lesson(
                 rows, measure_moments(rows), len(rows), False, n_updates, 0, rng
             )
