@@ -179,6 +179,13 @@ def eigh(symmetric: Array) -> tuple[Array, Array]:
     return namespace(symmetric).linalg.eigh(symmetric)
 
 
+def inverse(matrix: Array) -> Array:
+    """Return the inverse of a matrix that is well conditioned."""
+    if on_host(matrix):  # As for `eigh`.
+        return linalg.inv(matrix, check_finite=False)
+    return namespace(matrix).linalg.inv(matrix)
+
+
 def take_rows(array: Array, indices: Array) -> Array:
     """Return the rows at non-negative `indices`, which live beside the array."""
     # `take` would copy a strided NumPy array whole, and costs PyTorch extra calls.

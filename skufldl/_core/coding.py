@@ -1,6 +1,8 @@
 """Choose the solver that finds codes, and measure the coding objective."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy.optimize import minimize
@@ -20,27 +22,61 @@ from skufldl._core.blocks import Rows
 from skufldl._core.lasso import LassoSolver
 from skufldl._core.penalty import Penalty, code_cost
 from skufldl._core.progress import Objective
+from skufldl._core.rough_splitting import RoughSplittingSolver
 from skufldl._core.sparse_products import times
 from skufldl._core.splitting import SplittingSolver
 from skufldl._core.threads import Workers
 
 # Coding is slow for its width, so even a mini-batch is worth sharing among threads.
 CODING_BLOCK_ROWS = 256
+# Most rows end far inside this duality gap.
+_JUDGING_GAP = 3e-3
 # The UFLDL exercise stops here. Its map depends on stopping early.
 _SCIPY_ITERATIONS = 20
 _SCIPY_METHODS = {"cg": "CG", "lbfgs": "L-BFGS-B"}
 
 
-def make_solver(
-    dictionary: Array, penalty: Penalty, workers: Workers, tol: float = 0.0
-) -> LassoSolver | SplittingSolver:
-    """Return the fastest solver for this penalty on the dictionary's device.
+def _suits_kernels(dictionary: Array, penalty: Penalty) -> bool:
+    return penalty.is_separable and on_host(dictionary)
 
-    Without a `tol`, it need only approximate.
-    """
-    if penalty.is_separable and on_host(dictionary):
-        return LassoSolver(dictionary, penalty, workers, is_exact=tol > 0)
+
+def make_solver(
+    dictionary: Array, penalty: Penalty, workers: Workers, tol: float
+) -> LassoSolver | SplittingSolver:
+    """Return the fastest solver for this penalty on the dictionary's device."""
+    if _suits_kernels(dictionary, penalty):
+        return LassoSolver(dictionary, penalty, workers)
     return SplittingSolver(dictionary, penalty, tol)
+
+
+@dataclass(frozen=True)
+class RoughCoding:
+    """How learning finds codes, for float32 rows."""
+
+    penalty: Penalty
+    scipy_solver: str | None = None
+    effort: float = 0.0  # From 0 to 1. Only groups gain from more.
+
+    def encoder(self, dictionary: Array, workers: Workers) -> Callable[[Array], Array]:
+        """Return the function that finds codes good enough to learn from."""
+        penalty = self.penalty
+        if self.scipy_solver is not None:
+            return partial(_scipy_codes, dictionary, penalty, self.scipy_solver)
+        if not _suits_kernels(dictionary, penalty):
+            solver = RoughSplittingSolver(dictionary, penalty, self.effort)
+            return skipping_missing(solver.solve)
+        if penalty.n_nonzero:
+            return skipping_missing(LassoSolver(dictionary, penalty, workers).solve)
+        rough = LassoSolver(dictionary, penalty, workers, np.float32)
+        return skipping_missing(rough.approximate)
+
+    def judge(self, dictionary: Array, workers: Workers) -> Callable[[Array], Array]:
+        """Return the function that finds codes good enough to measure progress by."""
+        if self.scipy_solver is not None or self.penalty.groups.size == 1:
+            return self.encoder(dictionary, workers)
+        # The objective of a map's rough codes levels off long before the true one.
+        solver = SplittingSolver(dictionary, self.penalty, _JUDGING_GAP)
+        return skipping_missing(partial(solver.solve, on_miss=lambda gap: None))
 
 
 def skipping_missing(solve: Callable[..., Array]) -> Callable[[Array], Array]:
@@ -62,8 +98,8 @@ def skipping_missing(solve: Callable[..., Array]) -> Callable[[Array], Array]:
     return encode
 
 
-def scipy_codes(
-    X: np.ndarray, dictionary: np.ndarray, penalty: Penalty, solver: str
+def _scipy_codes(
+    dictionary: np.ndarray, penalty: Penalty, solver: str, X: np.ndarray
 ) -> np.ndarray:
     """Improve all the rows' codes together, as the UFLDL exercise does."""
     rows, atoms = X.astype(np.float64), dictionary.astype(np.float64)

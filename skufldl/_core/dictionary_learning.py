@@ -1,7 +1,6 @@
 """Learn a dictionary from mini-batches: code a batch, then improve the atoms."""
 
 import math
-from collections.abc import Callable
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -23,12 +22,10 @@ from skufldl._core.atoms import REDRAW_ROWS, Redraw, noisy_atoms, pick_rows
 from skufldl._core.blocks import Rows, Sums
 from skufldl._core.coding import (
     CODING_BLOCK_ROWS,
+    RoughCoding,
     coding_objective,
     coding_width,
-    make_solver,
     residuals_of,
-    scipy_codes,
-    skipping_missing,
 )
 from skufldl._core.dictionary_updates import (
     Statistics,
@@ -47,6 +44,8 @@ _MONITOR_ROWS = 2048
 _TYPICAL_STEPS = 100
 # The UFLDL recipe has this length. Its map improves while its objective does not.
 _RECIPE_STEPS = 200
+# A map's objective stalls now and then while its order forms.
+_STEPS_TO_ORDER, _STEPS_TO_FULL_EFFORT = 128, 512
 # This many rows for each atom give every live one a turn. Remembering more would only
 # slow learning, and an atom that none of them uses is dead.
 _HORIZON_PER_ATOM = 8
@@ -63,26 +62,12 @@ def atoms_from_rows(rows: Rows, n_atoms: int, rng: np.random.Generator) -> Array
     return noisy_atoms(pick_rows(sample, n_atoms, rng), 0.1, rng)
 
 
-def _encoder(
-    dictionary: Array, penalty: Penalty, scipy_solver: str | None, workers: Workers
-) -> Callable[[Array], Array]:
-    if scipy_solver is None:
-        return skipping_missing(make_solver(dictionary, penalty, workers).approximate)
-    return partial(
-        scipy_codes, dictionary=dictionary, penalty=penalty, solver=scipy_solver
-    )
-
-
 def _batch_sums(
-    dictionary: Array,
-    penalty: Penalty,
-    scipy_solver: str | None,
-    needs_pairs: bool,
-    batch: Rows,
+    dictionary: Array, coding: RoughCoding, needs_pairs: bool, batch: Rows
 ) -> Sums:
     """Return the squared error, the penalty, and the arrays of `Statistics`."""
-    xp = namespace(dictionary)
-    encode = _encoder(dictionary, penalty, scipy_solver, batch.workers)
+    xp, penalty = namespace(dictionary), coding.penalty
+    encode = coding.encoder(dictionary, batch.workers)
 
     def sums(X: Array) -> Sums:
         codes = encode(X)
@@ -95,7 +80,7 @@ def _batch_sums(
 
     totals = (
         batch.sum(sums, coding_width(penalty), CODING_BLOCK_ROWS)
-        if scipy_solver is None
+        if coding.scipy_solver is None
         else sums(batch.gather())
     )
     if not needs_pairs:
@@ -145,19 +130,17 @@ class DictionaryLearner:
         batches = islice(rows.batches(batch_size, rng), lesson.max_iter)
         # Tiny batches start slowly and noisily.
         min_steps = 4 * len(monitor) / batch_size
+        if self.penalty.groups.size > 1:
+            min_steps = max(min_steps, _STEPS_TO_ORDER)
+
+        def score() -> float:
+            encode = self._coding().judge(self.result, rows.workers)
+            problem = self.result, self.penalty, self.weight_decay
+            return coding_objective(monitor, encode, *problem).total
+
         settled = step_until_settled(
             (self._step(batch, horizon, rng) for batch in batches),
-            lambda: (
-                coding_objective(
-                    monitor,
-                    _encoder(
-                        self.result, self.penalty, self.scipy_solver, rows.workers
-                    ),
-                    self.result,
-                    self.penalty,
-                    self.weight_decay,
-                ).total
-            ),
+            score,
             _RECIPE_STEPS if self.scipy_solver else min_steps,
             d / 2,
             lesson.tol,
@@ -165,10 +148,14 @@ class DictionaryLearner:
         )
         return settled or bool(self.scipy_solver and lesson.max_iter <= _RECIPE_STEPS)
 
+    def _coding(self) -> RoughCoding:
+        effort = min(1.0, self.n_steps / _STEPS_TO_FULL_EFFORT)
+        return RoughCoding(self.penalty, self.scipy_solver, effort)
+
     def _step(self, batch: Rows, horizon: int, rng: np.random.Generator) -> Objective:
         m, before, needs_pairs = len(batch), self.dictionary, self.update.needs_pairs
         error, sparsity, *sums = batch.reduce(
-            partial(_batch_sums, before, self.penalty, self.scipy_solver, needs_pairs)
+            partial(_batch_sums, before, self._coding(), needs_pairs)
         )
         statistics = Statistics(m, min(1.0, m / horizon), *sums)
         decay = self.weight_decay / 2 * squared_norm(before)
@@ -213,7 +200,7 @@ class DictionaryLearner:
         self, wasted: np.ndarray, X: Array, before: Array, workers: Workers
     ) -> None:
         """Point these atoms at the largest errors that `before` makes on `X`."""
-        codes = _encoder(before, self.penalty, self.scipy_solver, workers)(X)
+        codes = self._coding().encoder(before, workers)(X)
         residuals, _ = residuals_of(X, codes, before)
         redraw = Redraw(wasted, residuals, residuals)
         forget_atoms(self.memory, like(before, ~redraw.redrawn))

@@ -50,7 +50,7 @@ class LassoSolver:
     """Codes for one dictionary, under a separable penalty, as CSR arrays.
 
     Where `missing` is given, it marks entries of `X` that are zero and do not count.
-    Unless it `is_exact`, it is only ready to `approximate`.
+    A `precision` of float32 is quicker to set up, and enough to `approximate`.
     """
 
     def __init__(
@@ -58,15 +58,14 @@ class LassoSolver:
         dictionary: np.ndarray,
         penalty: Penalty,
         workers: Workers = ONE_THREAD,
-        is_exact: bool = True,
+        precision: Any = np.float64,
     ) -> None:
         (k, d), self._penalty = dictionary.shape, penalty
         self._n_atoms, self._dictionary = k, np.zeros((padded(k), d), dictionary.dtype)
         self._dictionary[:k] = dictionary
-        precise = np.float64 if is_exact or penalty.n_nonzero else dictionary.dtype
-        atoms = self._dictionary.astype(precise)
+        atoms = self._dictionary.astype(precision)
         self._inverse_norms = _inverse(np.vecdot(atoms, atoms).astype(np.float64))
-        atoms *= self._inverse_norms.astype(precise)[:, None]
+        atoms *= self._inverse_norms.astype(precision)[:, None]
         self._atoms = atoms.astype(dictionary.dtype, copy=False)
         self._gram, self._rough_gram = _gram(atoms, workers)
 
@@ -110,8 +109,8 @@ class LassoSolver:
     def approximate(
         self, X: np.ndarray, missing: np.ndarray | None = None
     ) -> sparse.csr_array:
-        """Return codes that are good enough to learn from, for float32 rows."""
-        if self._penalty.n_nonzero is not None or missing is not None:
+        """Return lasso codes that are good enough to learn from, for float32 rows."""
+        if missing is not None:
             return self.solve(X, missing)
         alpha, inverse_norms = self._penalty.alpha, self._inverse_norms
         typical = np.sort(inverse_norms[: self._n_atoms])[self._n_atoms // 2]

@@ -15,6 +15,7 @@ from skufldl._core.arrays import (
     cast,
     eigh,
     identity,
+    inverse,
     like,
     namespace,
     to_numpy,
@@ -49,7 +50,7 @@ def _inverse_correlation(products: Array) -> Array:
     scale = at_least(xp.linalg.diagonal(products), MIN_ACTIVITY) ** -0.5
     correlation = products * scale * scale[:, None]
     eye = identity(products, products.shape[0])
-    return xp.linalg.inv(_COUPLING * correlation * (1 - eye) + eye)
+    return inverse(_COUPLING * correlation * (1 - eye) + eye)
 
 
 class PrincipalAxes:

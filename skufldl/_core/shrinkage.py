@@ -19,6 +19,8 @@ from skufldl._core.penalty import Penalty
 
 # For rows scaled to correlations of unit size. Fastest on patches and on digits.
 RADIUS = 0.4
+# A row whose correlations are below this share of alpha is scaled as if they were not.
+SMALLEST_UNIT = 0.1
 # Any value under 2 converges; this takes about half the steps that 1 does.
 _RELAXATION = 1.8
 

@@ -23,7 +23,7 @@ from skufldl._core.arrays import (
     zeros,
 )
 from skufldl._core.penalty import Penalty
-from skufldl._core.shrinkage import RADIUS, Copies
+from skufldl._core.shrinkage import RADIUS, SMALLEST_UNIT, Copies
 
 # A certificate costs about as much as three steps. The first two come sooner.
 _STEPS_TO_CHECK = 10
@@ -31,12 +31,6 @@ _MAX_CHECKS = 1000
 # Most rows finish sooner than this. For the others, the step size needs adapting.
 _CHECKS_TO_RETUNE = 5
 _MAX_RETUNE = 3.0
-# Learning gained nothing from more steps than these.
-_ROUGH_STEPS_GROUPED, _ROUGH_STEPS_SINGLE = 3, 20
-# Missing entries start at zero, and take this many times as long to settle.
-_ROUGH_STEPS_FOR_HOLES = 4
-# A row whose correlations are below this share of alpha is scaled as if they were not.
-_SMALLEST_UNIT = 0.1
 
 
 @dataclass
@@ -83,7 +77,7 @@ class SplittingSolver:
     Each step then fills them with the last step's reconstruction.
     """
 
-    def __init__(self, dictionary: Array, penalty: Penalty, tol: float = 0.0) -> None:
+    def __init__(self, dictionary: Array, penalty: Penalty, tol: float) -> None:
         xp, (k, d) = namespace(dictionary), dictionary.shape
         self._tol = tol
         norm = math.sqrt(float(xp.sum(dictionary * dictionary)) / k) or 1.0
@@ -105,13 +99,6 @@ class SplittingSolver:
         self._shared_atoms = self._share * self._atoms
         self._basis = basis if span is None else span @ basis
 
-    def approximate(self, X: Array, missing: Array = None) -> Array:
-        """Return codes that are good enough to learn from."""
-        batch, grouped = self._start(X, missing), self._penalty.groups.size > 1
-        n_steps = _ROUGH_STEPS_GROUPED if grouped else _ROUGH_STEPS_SINGLE
-        n_steps *= 1 if missing is None else _ROUGH_STEPS_FOR_HOLES
-        return self._run(batch, n_steps, certify=False)[0]
-
     def solve(
         self, X: Array, missing: Array = None, *, on_miss: Callable[[float], None]
     ) -> Array:
@@ -126,7 +113,7 @@ class SplittingSolver:
         for check in range(1, _MAX_CHECKS + 1):
             n_steps = _STEPS_TO_CHECK if check > 2 else _STEPS_TO_CHECK // 2
             before = batch.copies.split() if check % _CHECKS_TO_RETUNE == 0 else None
-            codes, gaps = self._run(batch, n_steps, certify=True)
+            codes, gaps = self._run(batch, n_steps)
             if before is not None:
                 batch.retune(before)
             passed = gaps <= self._tol
@@ -150,7 +137,7 @@ class SplittingSolver:
         # The mean square of a row's correlations, were all groups of full size.
         energy = xp.sum(self._eigenvalues * targets * targets, axis=0)
         energy *= penalty.groups.size / self._atoms.shape[0]
-        unit = at_least(xp.sqrt(energy + penalty.epsilon), _SMALLEST_UNIT)
+        unit = at_least(xp.sqrt(energy + penalty.epsilon), SMALLEST_UNIT)
         unreachable = at_least(row_dots(X, X) - xp.sum(targets * targets, axis=0), 0.0)
         return _Batch(
             unit=unit,
@@ -163,8 +150,8 @@ class SplittingSolver:
             missing=None if missing is None else cast(missing, X.dtype).T,
         )
 
-    def _run(self, batch: _Batch, n_steps: int, certify: bool) -> tuple[Array, Array]:
-        """Take some steps; return the codes and, if asked, their relative gaps."""
+    def _run(self, batch: _Batch, n_steps: int) -> tuple[Array, Array]:
+        """Take some steps; return the codes and their relative gaps."""
         damping = 1 / (self._eigenvalues + batch.ridge)
         for step in range(1, n_steps + 1):
             codes = batch.reflected
@@ -172,20 +159,18 @@ class SplittingSolver:
             correction *= damping
             codes += self._atoms @ correction
             codes *= self._share
-            batch.reflected, moves = batch.copies.step(
-                codes, certify and step == n_steps
-            )
+            batch.reflected, moves = batch.copies.step(codes, step == n_steps)
             if batch.missing is not None:
                 fitted = self._basis @ (batch.targets - batch.ridge * correction)
                 batch.targets = self._basis.T @ (batch.known + batch.missing * fitted)
-        codes, gaps = batch.copies.sparsify(codes), None
-        if certify and batch.missing is None:
+        codes = batch.copies.sparsify(codes)
+        if batch.missing is None:
             residual = batch.targets - self._atoms.T @ codes
             dual = batch.ridge * correction
             gaps = self._gaps(
                 batch, codes, batch.targets, residual, dual, moves, batch.unreachable
             )
-        elif certify:
+        else:
             gaps = self._gaps_with_holes(batch, codes, fitted, correction, moves)
         return (codes * (batch.unit * self._code_unit)).T, gaps
 

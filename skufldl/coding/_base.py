@@ -49,6 +49,9 @@ _FLOAT32_GAP = 1e-4
 _MAX_DEFAULT_ATOMS = 256
 # With this, a few passes over a few hundred rows or more come near to `fit`.
 _REPLAY = 13
+_AUTO_BATCH_ROWS = 1024
+# Where rows are few, a batch is a share of them, if it has this many, and per atom.
+_BATCHES_PER_PASS, _MIN_BATCH_ROWS, _BATCH_ROWS_PER_ATOM = 4, 256, 8
 
 
 class Coder(Learner):
@@ -61,7 +64,7 @@ class Coder(Learner):
     center: bool | str
     dict_init: Any
     fit_solver: str
-    batch_size: int
+    batch_size: int | str
     transform_tol: float
     sparse_output: bool
     mean_: Array
@@ -82,7 +85,7 @@ class Coder(Learner):
         check_number("weight_decay", self.weight_decay, None, zero=False)
         check_option("center", self.center, "auto", True, False)
         check_option("fit_solver", self.fit_solver, "auto", "cg", "lbfgs")
-        check_integer("batch_size", self.batch_size)
+        check_integer("batch_size", self.batch_size, "auto")
         check_number("transform_tol", self.transform_tol, zero=False, below=1)
         check_option("sparse_output", self.sparse_output, True, False)
         if self.fit_solver != "auto" and self.epsilon == 0:
@@ -102,7 +105,8 @@ class Coder(Learner):
         return "alpha" if self.alpha == "auto" else None
 
     def _pace(self) -> Pace:
-        return Pace(int(self.batch_size), _REPLAY)
+        size = _AUTO_BATCH_ROWS if self.batch_size == "auto" else int(self.batch_size)
+        return Pace(size, _REPLAY)
 
     def _fit(self, lesson: Lesson, report: Report) -> bool:
         xp, example = namespace(lesson.rows.data), lesson.rows.first()
@@ -133,7 +137,7 @@ class Coder(Learner):
         )
         converged = learner.learn(
             lesson._replace(rows=rows),
-            int(self.batch_size),
+            self._batch_rows(n_atoms, lesson),
             lambda terms: report(terms.scaled(scale**2)),
         )
         atoms = cast(learner.result, example.dtype)
@@ -142,6 +146,13 @@ class Coder(Learner):
         if not lesson.is_partial:
             self._warn_of_dead_atoms(int(learner.dead.sum()))
         return converged
+
+    def _batch_rows(self, n_atoms: int, lesson: Lesson) -> int:
+        most = self._pace().batch_size
+        if self.batch_size != "auto" or lesson.is_partial:
+            return most
+        share = math.ceil(len(lesson.rows) / _BATCHES_PER_PASS)
+        return min(most, max(share, _MIN_BATCH_ROWS, _BATCH_ROWS_PER_ATOM * n_atoms))
 
     def _given_dictionary(self, example: Array, resume: bool) -> Array:
         """Return the atoms to start from, or None if they are to be drawn."""

@@ -59,8 +59,9 @@ class SparseCoder(Coder):
         How `fit` finds a batch's codes. "cg" and "lbfgs" take 20 iterations of
         SciPy's optimiser, as the UFLDL exercise does, and need ``epsilon > 0``. With
         them, `tol` does not act before the exercise's 200 updates.
-    batch_size : int, default=1024
-        Rows in each mini-batch.
+    batch_size : int or "auto", default="auto"
+        Rows in each mini-batch. "auto" takes 1,024, or as few as 256 where `fit` has
+        few rows and few atoms.
     transform_tol : float, default=1e-4
         Bound on each row's relative duality gap in `transform`. With NumPy input
         and ``epsilon=0``, codes are exact whatever it is.
@@ -122,7 +123,7 @@ class SparseCoder(Coder):
         center: bool | str = "auto",
         dict_init: Any = None,
         fit_solver: str = "auto",
-        batch_size: int = 1024,
+        batch_size: int | str = "auto",
         transform_tol: float = 1e-4,
         sparse_output: bool = False,
         max_iter: int = 5000,

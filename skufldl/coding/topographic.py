@@ -67,8 +67,9 @@ class TopographicSparseCoder(Coder):
         How `fit` finds a batch's codes. "cg" and "lbfgs" take 20 iterations of
         SciPy's optimiser, as the UFLDL exercise does, and need ``epsilon > 0``. With
         them, `tol` does not act before the exercise's 200 updates.
-    batch_size : int, default=512
-        Rows in each mini-batch.
+    batch_size : int or "auto", default=512
+        Rows in each mini-batch. "auto" takes 1,024, or as few as 256 where `fit` has
+        few rows and few atoms.
     transform_tol : float, default=1e-4
         Bound on each row's relative duality gap in `transform`.
     sparse_output : bool, default=False
@@ -133,7 +134,7 @@ class TopographicSparseCoder(Coder):
         center: bool | str = "auto",
         dict_init: Any = None,
         fit_solver: str = "auto",
-        batch_size: int = 512,
+        batch_size: int | str = 512,
         transform_tol: float = 1e-4,
         sparse_output: bool = False,
         max_iter: int = 5000,
