@@ -54,7 +54,7 @@ class Ladder:
     def __init__(self, start, growth=1.15, **timing):
         self._n_steps, self._growth, self._timing = start, growth, timing
 
-    def climb(self, run, loss, goal, patience=math.inf):
+    def climb(self, run, loss, goal, patience):
         """Return the point of each ``run(n_steps)``; stop if one outlasts patience."""
         points, n_steps = [], self._n_steps
         while True:
@@ -73,13 +73,13 @@ class Snapshots:
     """Follows one long run, keeping its state ever more rarely."""
 
     def __init__(self):
-        self._start, self._kept, self._n_calls = time.perf_counter(), [], 0
+        self._start, self._kept, self.n_offers = time.perf_counter(), [], 0
         self._next = 1
 
     def offer(self, copy_state):
-        self._n_calls += 1
-        if self._n_calls >= self._next:
-            self._next = 1.1 * self._n_calls
+        self.n_offers += 1
+        if self.n_offers >= self._next:
+            self._next = 1.1 * self.n_offers
             self.keep(copy_state())
 
     def keep(self, state):

@@ -53,10 +53,12 @@ def _settings(case):
 
 
 def _by_lbfgs(start, loss, n_steps):
+    """Return its points, and the time that all its steps take, should it stall."""
     pytorch.autoencoder_by_lbfgs(*start, 2)
     snapshots = Snapshots()
     snapshots.keep(pytorch.autoencoder_by_lbfgs(*start, n_steps, snapshots.offer))
-    return snapshots.points(loss)
+    points = snapshots.points(loss)
+    return points, points[-1].seconds * max(1, n_steps / snapshots.n_offers)
 
 
 def _by_adam(start, loss, n_steps, *settings):
@@ -87,6 +89,7 @@ def _problem(model):
 
 def fit(case, folder, seeds):
     """Race to the objective of L-BFGS, or of Adam if that is lower in the same time."""
+    pytorch.use_fastest_products()
     ladder, peer = Ladder(6), LBFGS
     for seed in seeds:
         X, held_out = _rows(case, folder, seed)
@@ -96,9 +99,11 @@ def fit(case, folder, seeds):
         data = torch.from_numpy(scoring.dense(X, np.float32))
         start = data, _initial_weights(case, data, problem, seed), problem
 
-        curves = {LBFGS: _by_lbfgs(start, loss, case.budget)} if peer == LBFGS else {}
+        curves = {}
+        if peer == LBFGS:
+            curves[LBFGS], allowance = _by_lbfgs(start, loss, case.budget)
         if seed == seeds[0]:
-            n_steps, settings = _tune_adam(start, loss, curves[LBFGS][-1].seconds)
+            n_steps, settings = _tune_adam(start, loss, allowance)
             curves[ADAM] = [_by_adam(start, loss, n_steps, *settings)]
             peer = min(curves, key=lambda name: curves[name][-1].loss)
         if peer == ADAM:
@@ -112,7 +117,7 @@ def fit(case, folder, seeds):
             lambda n, model=model, X=X: model.set_params(max_iter=n).fit(X),
             lambda model, loss=loss: loss(scoring.weights_of(model)),
             goal,
-            patience=curves[peer][-1].seconds,
+            patience=allowance,
         )
         result = finish(case.label(X), peer, curves[peer], ours, goal)
         yield result._replace(curves=(*curves.items(), ("skufldl", ours)))

@@ -7,6 +7,7 @@ import torch
 
 from benchmarks import scoring
 from benchmarks.harness import Ladder, Point, finish, timed
+from benchmarks.peers import pytorch
 from benchmarks.peers import topk as peer
 from skufldl import TopKAutoencoder
 
@@ -16,6 +17,7 @@ SETTINGS = {(0.01, 1024): 1, (0.02, 1024): 1, (0.01, 256): 0.6}
 
 def fit(case, folder, seeds):
     """Race to the variance that the peer explains after `case.budget` epochs."""
+    pytorch.use_fastest_products()
     k, count, ladder = case.k, case.setting, None
     for seed in seeds:
         X, held_out = case.rows(folder, seed)

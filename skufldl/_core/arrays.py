@@ -12,6 +12,7 @@ Array: TypeAlias = Any
 
 # Beyond this the sigmoid is 0 to double precision, and products of it would underflow.
 _SATURATION = 37.0
+_LONG_ROW = 512
 
 
 def on_host(array: Array) -> bool:
@@ -148,6 +149,11 @@ def row_dots(left: Array, right: Array) -> Array:
 
 def squared_norm(array: Array) -> Array:
     """Return the sum of squares, adding the rows' sums in double precision."""
+    if on_host(array) and array.shape[-1] < _LONG_ROW and array.flags.c_contiguous:
+        # NumPy pays for each row, so short ones are joined.
+        flat, n_left = array.ravel(), array.size % _LONG_ROW
+        rest, joined = flat[:n_left], flat[n_left:].reshape(-1, _LONG_ROW)
+        return np.vecdot(joined, joined).sum(dtype=np.float64) + rest @ rest
     return namespace(array).sum(as_float64(row_dots(array, array)))
 
 

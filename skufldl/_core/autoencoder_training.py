@@ -84,6 +84,7 @@ def train_autoencoder(
         lesson.max_iter,
         partial(has_settled, baseline=d / 2, tol=lesson.tol),
         report,
+        rows.workers,
     )
     return Weights.unflatten(point, d), converged
 

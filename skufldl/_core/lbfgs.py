@@ -9,6 +9,7 @@ from typing import Protocol, TypeVar
 
 from skufldl._core.arrays import Array, as_float64, namespace
 from skufldl._core.progress import Objective, Report
+from skufldl._core.threads import ONE_THREAD, Workers
 
 # More pairs than this did not save steps on a preconditioned problem.
 _MEMORY = 8
@@ -19,6 +20,8 @@ _MAX_BACKTRACKS = 20
 _STEPS_PER_PRECONDITIONER = 4
 # Fewer steps than this say little about how much is left to gain.
 _MIN_STEPS = 10
+# Preconditioning fewer parameters takes less time than waking a thread.
+_SHARED_LENGTH = 2**14
 
 
 class _Measured(Protocol):
@@ -34,7 +37,8 @@ Measured = TypeVar("Measured", bound=_Measured)
 class _Memory:
     """The memory of recent steps, and how the gradient changed along each."""
 
-    def __init__(self) -> None:
+    def __init__(self, workers: Workers) -> None:
+        self._workers = workers
         self._pairs: deque[tuple[Array, Array, float]] = deque(maxlen=_MEMORY)
 
     def step(
@@ -76,7 +80,8 @@ class _Memory:
             shares.append(move @ gradient / curvature)
             gradient = gradient - shares[-1] * turn
         _, turn, curvature = self._pairs[-1]
-        step = precondition(gradient) * (curvature / (turn @ precondition(turn)))
+        step, answer = self._workers.map(precondition, (gradient, turn))
+        step *= curvature / (turn @ answer)
         for move, turn, curvature in self._pairs:
             step += (shares.pop() - turn @ step / curvature) * move
         return step
@@ -90,6 +95,7 @@ def minimize(
     max_iter: int,
     has_settled: Callable[[float, float], bool],
     report: Report,
+    workers: Workers,
 ) -> tuple[Array, bool]:
     """Return the best point found, and whether it converged.
 
@@ -101,7 +107,8 @@ def minimize(
     def evaluate_here(point: Array) -> Measured:
         return evaluate(point, stride)
 
-    memory, stride, n_steps = _Memory(), 0, 0
+    memory = _Memory(workers if point.shape[0] > _SHARED_LENGTH else ONE_THREAD)
+    stride = n_steps = 0
     totals: list[float] = []
     while n_steps < max_iter:
         wanted = first_strides[n_steps] if n_steps < len(first_strides) else 1

@@ -58,7 +58,8 @@ def _summarise(block: Array, origin: Array) -> Moments:
         mean = xp.sum(zero_missing(deviations), axis=0) / at_least(counts, 1.0)
         deviations = zero_missing(deviations - mean)
     else:
-        counts, mean = 0 * origin + block.shape[0], xp.mean(deviations, axis=0)
+        counts = 0 * origin + block.shape[0]
+        mean = xp.ones_like(deviations[:, 0]) @ deviations / counts  # Fast if narrow.
         deviations -= mean
     variance = float(squared_norm(deviations)) / max(float(xp.sum(counts)), 1)
     return Moments(mean, variance, counts, low, high)

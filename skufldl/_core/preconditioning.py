@@ -31,8 +31,8 @@ from skufldl._core.backprop import (
 
 # Enough rows to estimate curvature from.
 SAMPLE_ROWS = 1024
-# Wider data keeps only this many leading axes, and one scale for all the others.
-_MAX_FULL_AXES, _LEADING_AXES = 1024, 256
+# Wider data keeps only leading axes, and one scale for all the others.
+_MAX_FULL_AXES, _MAX_LEADING_AXES, _AXES_PER_UNIT, _SPARE_AXES = 1024, 256, 2, 32
 # How far the sample's correlations between units are trusted.
 _COUPLING = 0.7
 # A weight that the sample says nothing about gets this share of the mean curvature.
@@ -54,15 +54,18 @@ def _inverse_correlation(products: Array) -> Array:
 
 
 class PrincipalAxes:
-    """A centred sample of a layer's input, and its principal axes."""
+    """A centred sample of the input to `n_units`, and its principal axes."""
 
-    def __init__(self, sample: Array, rng: np.random.Generator) -> None:
+    def __init__(
+        self, sample: Array, rng: np.random.Generator, n_units: int = _MAX_LEADING_AXES
+    ) -> None:
         xp, (n, d) = namespace(sample), sample.shape
         self.sample = sample
         if d <= _MAX_FULL_AXES:
             self._axes = eigh(sample.T @ sample)[1]
         else:
-            probes = like(sample, rng.standard_normal((n, min(n, _LEADING_AXES))))
+            count = min(n, _AXES_PER_UNIT * n_units + _SPARE_AXES, _MAX_LEADING_AXES)
+            probes = like(sample, rng.standard_normal((n, count)))
             span = xp.linalg.qr(sample.T @ (sample @ (sample.T @ probes)))[0]
             inside = sample @ span
             self._axes = span @ eigh(inside.T @ inside)[1]

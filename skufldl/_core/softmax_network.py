@@ -152,5 +152,6 @@ def train_network(
         max_iter,
         partial(has_settled, baseline=np.log(network.widths[-1]), tol=tol),
         report,
+        rows.workers,
     )
     return network.unflatten(point), converged

@@ -180,7 +180,8 @@ class SparseAutoencoder(Autoencoder):
         self._choose_output(moments, lesson.resume)
         prepare = partial(standardize, mean=mean, scale=scale, dtype=xp.float32)
         standard_rows = rows.prepared(prepare).cached()
-        axes = PrincipalAxes(standard_rows.sample(SAMPLE_ROWS, rng).gather(), rng)
+        sample = standard_rows.sample(SAMPLE_ROWS, rng).gather()
+        axes = PrincipalAxes(sample, rng, int(self.n_components))
         self._choose_penalties(mean, scale, axes)
         problem = self._problem(mean, scale)
         if lesson.resume:
