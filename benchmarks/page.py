@@ -1,6 +1,7 @@
 """Write results into the manual's performance page."""
 
 import math
+import textwrap
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -66,7 +67,7 @@ def _draw(axes, results):
     axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
     axes.xaxis.set_major_formatter("{x:g}")
     axes.xaxis.set_minor_formatter(NullFormatter())
-    axes.set_title(results[0].case, fontsize="small")
+    axes.set_title(textwrap.fill(results[0].case, 40), fontsize="small")
     axes.legend(frameon=False, fontsize="small")
 
 

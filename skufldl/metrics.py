@@ -15,6 +15,7 @@ from skufldl._core.arrays import (
     like,
     namespace,
     squared_norm,
+    to_dense,
     to_numpy,
     unit_rows,
     zero_missing,
@@ -222,9 +223,7 @@ def top_activating_rows(model: Any, X: Any, n: int = 10) -> np.ndarray:
         0, max(X.shape[0] if hasattr(X, "shape") else len(X), 1), _SEARCH_ROWS
     ):
         codes = step.transform(X[start : start + _SEARCH_ROWS])
-        codes = (
-            codes.toarray() if sparse.issparse(codes) else to_numpy(check_array(codes))
-        )
+        codes = to_numpy(check_array(to_dense(codes)))
         if best is None:
             best, rows = np.zeros((codes.shape[1], n)), np.full((codes.shape[1], n), -1)
         values = np.hstack([best, codes.T])

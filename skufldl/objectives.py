@@ -194,6 +194,5 @@ def dictionary_objective(
     atoms = _reshape(dictionary, "dictionary", codes.shape[1], X.shape[1])
     residual = codes @ atoms - X
     value = np.vdot(residual, residual) / len(X) + weight_decay * np.vdot(atoms, atoms)
-    return float(value / 2), (
-        codes.T @ residual / len(X) + weight_decay * atoms
-    ).ravel()
+    gradient = codes.T @ residual / len(X) + weight_decay * atoms
+    return float(value / 2), gradient.ravel()

@@ -15,6 +15,7 @@ from skufldl._core.arrays import (
     as_float64,
     at_least,
     cast,
+    eigh,
     like,
     namespace,
     squared_norm,
@@ -342,7 +343,7 @@ class ZCA(_Preprocessor):
         self, moments: Moments, covariance: Array, dtype: Any, is_final: bool
     ) -> None:
         xp, mean_variance = namespace(covariance), spread_of(moments.variance) ** 2
-        eigenvalues, axes = xp.linalg.eigh(covariance)
+        eigenvalues, axes = eigh(covariance)
         eigenvalues = at_least(eigenvalues, 0.0)
         smallest, largest = float(eigenvalues[0]), float(eigenvalues[-1])
         self.epsilon_ = max(0.0, _AUTO_ZCA_FLOOR * mean_variance - smallest)

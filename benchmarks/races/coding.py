@@ -17,9 +17,8 @@ _SCORED_ROWS = 2000
 
 
 def _coder(D, **settings):
-    return SparseCoder(dict_init=D, max_iter=0, sparse_output=True, **settings).fit(
-        D[:1]
-    )
+    model = SparseCoder(dict_init=D, max_iter=0, sparse_output=True, **settings)
+    return model.fit(D[:1])
 
 
 def _alpha_for(X, D, n_nonzero):

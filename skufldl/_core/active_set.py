@@ -152,9 +152,8 @@ def start_from_guess(
         guess[atom] = 0  # It may be listed twice.
     while True:
         for i in range(n):
-            scratch[i] = correlation(row, atoms[i]) - signs[i] * threshold(
-                row, atoms[i]
-            )
+            atom = atoms[i]
+            scratch[i] = correlation(row, atom) - signs[i] * threshold(row, atom)
         _solve(root, n, False, scratch, values)
         wrong, lowest = -1, 0.0
         for i in range(n):

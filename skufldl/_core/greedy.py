@@ -119,7 +119,8 @@ def greedy_codes(
     state, moved = aligned_zeros(4, k, np.float32), np.empty(2 * k + 1, np.uint32)
     thresholds = np.empty(k, np.float32)
     for j in range(k):
-        thresholds[j] = alpha * inverse_norms[j]
+        # Padding would tie with an atom that just moved, and rounding would choose.
+        thresholds[j] = alpha * inverse_norms[j] if inverse_norms[j] else _FAR
     for row in range(len(correlations)):
         for j in range(0, k, SINGLES):
             store(state, (PULLS, j), load(correlations, (row, j)))

@@ -8,7 +8,7 @@ from scipy import sparse
 from skufldl._core.arrays import Array, namespace, stack_rows
 from skufldl._core.blocks import add_up
 from skufldl._core.compiled import kernel
-from skufldl._core.lanes import lanes_in, load, store
+from skufldl._core.lanes import filled, lanes_in, load, store
 from skufldl._core.threads import ONE_THREAD, Workers
 
 _ROWS_PER_TASK = 512
@@ -24,25 +24,25 @@ def _combine(
     table: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """Put a CSR matrix times `table` in `out`, with wider vectors than SciPy's."""
-    for row in range(len(out)):
-        for j in range(out.shape[1]):
-            out[row, j] = 0
-        first, stop = starts[row], starts[row + 1]
-        for i in range(first, stop - 3, 4):  # Four at a time saves loads and stores.
-            a, b, c, d = chosen[i], chosen[i + 1], chosen[i + 2], chosen[i + 3]
-            s, t, u, v = weights[i], weights[i + 1], weights[i + 2], weights[i + 3]
-            for j in range(out.shape[1]):
-                out[row, j] += (
-                    s * table[a, j]
-                    + t * table[b, j]
-                    + u * table[c, j]
-                    + v * table[d, j]
-                )
-        for i in range(stop - (stop - first) % 4, stop):
-            a, s = chosen[i], weights[i]
-            for j in range(out.shape[1]):
-                out[row, j] += s * table[a, j]
+    """Put a CSR matrix times `table` in `out`, which is at least a vector wide.
+
+    A band of four vectors stays in registers, and the table's band in cache.
+    """
+    lanes = lanes_in(out)
+    last = out.shape[1] - lanes  # Vectors past the end overlap the ones before.
+    for band in range(0, out.shape[1], 4 * lanes):
+        p, q = min(band, last), min(band + lanes, last)
+        r, s = min(band + 2 * lanes, last), min(band + 3 * lanes, last)
+        for row in range(len(out)):
+            a = b = c = d = filled(out.dtype.type(0))
+            for i in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+                source, weight = chosen[i], weights[i]
+                a += weight * load(table, (source, p))
+                b += weight * load(table, (source, q))
+                c += weight * load(table, (source, r))
+                d += weight * load(table, (source, s))
+            for place, sums in ((p, a), (q, b), (r, c), (s, d)):
+                store(out, (row, place), sums)
 
 
 @kernel
@@ -116,6 +116,10 @@ def times(codes: Array, table: Array, workers: Workers = ONE_THREAD) -> Array:
     """Return ``codes @ table``."""
     if not sparse.issparse(codes):
         return codes @ table
+    if (n_short := lanes_in(table) - table.shape[1]) > 0:
+        wider = np.concatenate([table, np.zeros((len(table), n_short), table.dtype)], 1)
+        return times(codes, wider, workers)[:, :-n_short].copy()
+    table = np.ascontiguousarray(table)
     out = np.empty((codes.shape[0], table.shape[1]), table.dtype)
 
     def fill(start: int) -> None:

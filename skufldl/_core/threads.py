@@ -131,6 +131,7 @@ class Workers:
         tasks = iter(tasks)
         first_two = list(islice(tasks, 2))
         tasks = chain(first_two, tasks)
+        # In a nested call, the outer one already fills the cores.
         is_nested = getattr(_THIS_THREAD, "is_worker", False)
         if self._pool is None or len(first_two) < 2 or is_nested:
             yield from map(function, tasks)
@@ -164,9 +165,7 @@ ONE_THREAD = Workers()
 def start_workers(n_jobs: int | None) -> Iterator[Workers]:
     """Provide `n_jobs` threads; None gives as many as BLAS may use."""
     with _BLAS_LIMIT.hold() as allowed:
-        if getattr(_THIS_THREAD, "is_worker", False):
-            n_jobs = 1  # A nested call: the outer one already fills the cores.
-        elif n_jobs is not None and n_jobs < 0:
+        if n_jobs is not None and n_jobs < 0:
             n_jobs = max(1, cpu_count() + 1 + n_jobs)
         workers = Workers(n_jobs or allowed)
         try:

@@ -22,16 +22,24 @@ def encode(X: Array, weights: Weights, count: int) -> Array:
     return top_codes(activations, weights.encoder_bias, count)
 
 
-def measure(rows: Rows, weights: Weights, count: int) -> tuple[float, Array]:
-    """Return the mean of half the squared error, and each latent's count of firings."""
+def mean_error(rows: Rows, weights: Weights, count: int) -> float:
+    """Return the mean of half the squared error."""
 
-    def sums(X: Array) -> tuple[Array, Array]:
-        codes = encode(X, weights, count)
-        residual = times(codes, weights.decoder) + (weights.decoder_bias - X)
-        return squared_norm(as_float64(residual)), firing_counts(codes)
+    def sums(X: Array) -> Sums:
+        rebuilt = times(encode(X, weights, count), weights.decoder)
+        return (squared_norm(as_float64(rebuilt + (weights.decoder_bias - X))),)
 
-    error, firings = rows.sum(sums, weights.encoder.shape[0], _BLOCK_ROWS)
-    return float(error) / (2 * len(rows)), firings
+    (error,) = rows.sum(sums, weights.encoder.shape[0], _BLOCK_ROWS)
+    return float(error) / (2 * len(rows))
+
+
+def count_firings(rows: Rows, weights: Weights, count: int) -> Array:
+    """Return how many of the rows use each latent."""
+
+    def sums(X: Array) -> Sums:
+        return (firing_counts(encode(X, weights, count)),)
+
+    return rows.sum(sums, weights.encoder.shape[0], _BLOCK_ROWS)[0]
 
 
 class Network(NamedTuple):
@@ -54,7 +62,11 @@ class Network(NamedTuple):
         return inputs, codes, residual
 
     def gradients(self, batch: Rows) -> Sums:
-        """Return damped gradients, ordered as above; summed codes, error, firings."""
+        """Return damped gradients, the summed codes, the error and the firings.
+
+        The gradients are ordered as above. That of `emphasis` follows from the
+        encoder's, and is left out.
+        """
         xp, k = namespace(self.encoder), self.encoder.shape[0]
 
         def backward(X: Array) -> tuple[Array, ...]:
@@ -63,10 +75,9 @@ class Network(NamedTuple):
             deltas = dots_where_active(codes, residual, self.decoder)
             inputs *= self.damping
             residual *= self.damping
-            by_emphasis = xp.sum(inputs * times(deltas, self.encoder), axis=0)
-            return codes, deltas, inputs, residual, by_emphasis, error
+            return codes, deltas, inputs, residual, error
 
-        codes, deltas, inputs, residuals, by_emphasis, errors = zip(
+        codes, deltas, inputs, residuals, errors = zip(
             *batch.map(backward, k, _BLOCK_ROWS), strict=True
         )
         codes_t, deltas_t = by_latent(codes), by_latent(deltas)
@@ -74,7 +85,6 @@ class Network(NamedTuple):
         return (
             times(deltas_t, xp.concat(inputs), batch.workers),
             xp.sum(deltas_t, axis=1)[:, None],
-            (sum(by_emphasis) * self.damping)[None, :],
             times(codes_t, residual, batch.workers),
             xp.sum(residual, axis=0, keepdims=True),
             xp.sum(codes_t, axis=1)[:, None],

@@ -33,7 +33,7 @@ from skufldl._core.progress import Objective, Report, step_until_settled
 from skufldl._core.sparse_products import times
 from skufldl._core.streams import Lesson
 from skufldl._core.top_codes import top_codes
-from skufldl._core.topk_network import Network, measure
+from skufldl._core.topk_network import Network, mean_error
 
 # The length of a typical first step for a row of each parameter, in its own units.
 _RATES = {
@@ -147,7 +147,7 @@ class TopKTrainer:
         batches = rows.batches(batch_size, self._rng, without=held)
         return step_until_settled(
             map(self._step, islice(batches, lesson.max_iter)),
-            lambda: measure(monitor, self.weights(turn_back=False), self._count)[0],
+            lambda: mean_error(monitor, self.weights(turn_back=False), self._count),
             4 * len(monitor) / batch_size,
             self._encoder.shape[1] / 2,
             lesson.tol,
@@ -165,12 +165,15 @@ class TopKTrainer:
         """Learn from one batch, and return its error from before."""
         state, (k, d) = self.state, self._encoder.shape
         *gradients, usage, error, firings = batch.reduce(self._network().gradients)
-        by_encoder, by_bias, by_emphasis, by_decoder, by_centre = gradients
+        by_encoder, by_bias, by_decoder, by_centre = gradients
         # If every atom chased the mean residual, together they would overshoot.
         mean_residual = by_centre / max(len(batch), _MIN_ROWS_TO_CENTRE)
         state["steps"] += 1
 
-        def update_latents(part: slice) -> None:
+        def update_latents(part: slice) -> Array:
+            """Return these latents' share of the gradient of `emphasis`."""
+            shares = self._encoder[part, :] * by_encoder[part, :]
+            by_emphasis = namespace(shares).sum(shares, axis=0, keepdims=True)
             decoder, pull = state["decoder"][part, :], by_decoder[part, :]
             pull -= usage[part, :] * mean_residual
             pull += state["gain"][part, :] * by_encoder[part, :]
@@ -179,9 +182,10 @@ class TopKTrainer:
             self._descend("offset", part, by_encoder[part, :])
             self._descend("decoder", part, pull)
             self._refresh_encoder(part)
+            return by_emphasis * state["damping"]
 
         size = max(1, _SLICE_ENTRIES // d) if on_host(by_encoder) else k
-        batch.workers.run(update_latents, spans(0, k, size))
+        by_emphasis = sum(batch.workers.map(update_latents, spans(0, k, size)))
         self._descend("bias", slice(None), by_bias, math.sqrt(d / self._count))
         self._descend("emphasis", slice(None), by_emphasis, math.sqrt(d))
         self._descend("centre", slice(None), by_centre, math.sqrt(d))

@@ -17,7 +17,7 @@ from skufldl._core.blocks import Rows
 from skufldl._core.moments import standardize
 from skufldl._core.progress import Objective, Report
 from skufldl._core.streams import Lesson, Pace
-from skufldl._core.topk_network import encode, measure
+from skufldl._core.topk_network import count_firings, encode, mean_error
 from skufldl._core.topk_training import TopKTrainer, initial_state
 from skufldl._estimator.parameters import (
     check_integer,
@@ -177,7 +177,10 @@ class TopKAutoencoder(Autoencoder):
         if lesson.is_partial or (len(rows) > _MAX_COUNTED_ROWS and state["steps"]):
             frequency = beside(self._mean, state["frequency"].copy())
         else:
-            frequency = self._count_firings(rows) / len(rows)
+            firings = count_firings(
+                rows, self._weights(rows.data), self.n_nonzero_coefs_
+            )
+            frequency = as_float64(firings) / len(rows)
         self.activation_frequency_ = frequency
         self.n_dead_ = int(xp.count_nonzero(frequency == 0))
         if not lesson.is_partial:
@@ -209,10 +212,6 @@ class TopKAutoencoder(Autoencoder):
         self.decoder_components_ = cast(unit_rows(decoder), dtype)
         self.decoder_intercept_ = cast(self._mean + self._scale * decoder_bias, dtype)
 
-    def _count_firings(self, rows: Rows) -> Array:
-        weights = self._weights(rows.data)
-        return as_float64(measure(rows, weights, self.n_nonzero_coefs_)[1])
-
     def _warn_of_dead_latents(self) -> None:
         k = self._n_features_out
         if self.n_dead_ == k:
@@ -240,5 +239,5 @@ class TopKAutoencoder(Autoencoder):
 
     def _objective(self, rows: Rows) -> Objective:
         return Objective.of(
-            measure(rows, self._weights(rows.data), self.n_nonzero_coefs_)[0], 0.0, 0.0
+            mean_error(rows, self._weights(rows.data), self.n_nonzero_coefs_), 0.0, 0.0
         )

@@ -7,13 +7,12 @@ from typing import Any, Self
 
 import numpy as np
 from array_api_compat import is_dask_array
-from scipy import sparse
 from sklearn.base import ClassNamePrefixFeaturesOutMixin
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.validation import check_is_fitted
 from tqdm.auto import tqdm
 
-from skufldl._core.arrays import Array, cast, namespace, on_host
+from skufldl._core.arrays import Array, cast, namespace, on_host, to_dense
 from skufldl._core.blocks import Rows
 from skufldl._core.memory import allocate
 from skufldl._core.pooling import Pooling, Tile, TilePooler
@@ -283,9 +282,7 @@ class ConvolutionalFeatures(ClassNamePrefixFeaturesOutMixin, FloatTransformer):
 
     def _encode(self, patches: Array) -> Array:
         codes = self.encoder_.transform(patches)
-        if not on_host(patches):
-            return codes
-        return codes.toarray() if sparse.issparse(codes) else np.asarray(codes)
+        return np.asarray(to_dense(codes)) if on_host(patches) else codes
 
     def _tile_pooler(self, pooling: Pooling, dtype: Any) -> TilePooler:
         def fast_pooler() -> TilePooler | None:

@@ -45,6 +45,22 @@ def test_codes_are_optimal_on_awkward_dictionaries(seed):
     assert not positive or codes.min() >= 0
 
 
+def test_codes_are_optimal_on_many_atoms():
+    rng = np.random.default_rng(0)
+    D, X = rng.standard_normal((700, 30)), rng.standard_normal((20, 30))
+    assert lasso_violation(X, codes_for(X, D, alpha=0.5), D, 0.5) < 1e-8
+
+
+@pytest.mark.parametrize(
+    ("n_rows", "n_atoms", "size"), [(1000, 8, 256), (2000, 8, 500), (2000, 200, 1024)]
+)
+def test_auto_batches_shrink_for_few_rows_and_atoms(n_rows, n_atoms, size):
+    X = np.random.default_rng(0).standard_normal((n_rows, 10))
+    model = SparseCoder(n_atoms, max_iter=3, tol=0, random_state=0)
+    atoms = model.fit(X).components_
+    assert_allclose(model.set_params(batch_size=size).fit(X).components_, atoms)
+
+
 @pytest.mark.parametrize("positive", [False, True])
 @pytest.mark.parametrize(("dtype", "atol"), [("f8", 1e-9), ("f4", 1e-4)])
 def test_lasso_agrees_with_scikit_learn(X, D, positive, dtype, atol):

@@ -92,6 +92,25 @@ def test_ufldl_recipe_gives_a_map(white_patches, solver, order):
     assert model.n_iter_ == 40
 
 
+def test_atoms_of_a_very_overcomplete_map_stay_apart(white_patches):
+    X = white_patches(8, 20_000)
+    model = TopographicSparseCoder(400, max_iter=0, tol=0, random_state=0).fit(X)
+    model.set_params(alpha=0.3 * model.alpha_, transform_tol=1e-3)
+    early = model.set_params(max_iter=20).fit(X).objective(X[:300]).total
+    assert model.set_params(max_iter=300).fit(X).objective(X[:300]).total < 0.9 * early
+    # No direction holds an eighth of the atoms' energy.
+    assert np.linalg.norm(model.components_, 2) ** 2 < 400 / 8
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_small_map_does_not_stop_on_a_plateau(white_patches, seed):
+    X, held_out = white_patches(8, 50_000), white_patches(8, 5000, seed=1)
+    model = TopographicSparseCoder(25, random_state=seed)
+    reached = model.fit(X).objective(held_out).total
+    model.set_params(max_iter=3 * model.n_iter_, tol=0)
+    assert reached < 1.007 * model.fit(X).objective(held_out).total
+
+
 def test_running_out_of_steps_warns(X, monkeypatch):
     monkeypatch.setattr("skufldl._core.splitting._MAX_CHECKS", 2)
     model = TopographicSparseCoder(transform_tol=1e-12, random_state=0).fit(X)

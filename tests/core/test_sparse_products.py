@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
-from skufldl._core.sparse_products import sum_products
+from skufldl._core.sparse_products import sum_products, times
 from skufldl._core.threads import start_workers
 
 
@@ -20,3 +20,14 @@ def test_sums_equal_dense_products_on_any_number_of_threads(k, d):
             results.append(np.hstack(sum_products(blocks, workers)))
     assert_allclose(results[0], codes.T @ np.hstack([codes, rows]), atol=1e-9)
     assert_array_equal(*results)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("d", [1, 7, 16, 17, 64, 65, 203])
+def test_rebuilt_rows_equal_dense_products_at_any_width(d, dtype):
+    rng = np.random.default_rng(d)
+    codes = rng.standard_normal((600, 9)) * (rng.random((600, 9)) < 0.2)
+    table = rng.standard_normal((d, 9)).astype(dtype).T
+    rows = times(sparse.csr_array(codes, dtype=dtype), table)
+    assert rows.dtype == dtype
+    assert_allclose(rows, codes @ table, atol=100 * np.finfo(dtype).eps)
