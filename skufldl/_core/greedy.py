@@ -30,7 +30,7 @@ def _scan(
     gram: np.ndarray, state: np.ndarray, atoms: tuple, moves: tuple, low_bits: int
 ) -> Vector:
     """Update the pulls for some moves; return each lane's worst excess, `numbered`."""
-    worst = filled(-_FAR)
+    worst = numbered(filled(-_FAR), 0, low_bits)
     for j in range(0, len(gram), SINGLES):
         pull = load(state, (PULLS, j))
         for i in range(len(moves)):
@@ -120,7 +120,9 @@ def greedy_codes(
     thresholds = np.empty(k, np.float32)
     for j in range(k):
         # Padding would tie with an atom that just moved, and rounding would choose.
-        thresholds[j] = alpha * inverse_norms[j] if inverse_norms[j] else _FAR
+        thresholds[j] = (
+            min(alpha * inverse_norms[j], _FAR) if inverse_norms[j] else _FAR
+        )
     for row in range(len(correlations)):
         for j in range(0, k, SINGLES):
             store(state, (PULLS, j), load(correlations, (row, j)))

@@ -27,6 +27,8 @@ _STEPS_FOR_HOLES = 4
 _UNIT_FACTOR = 1.5
 # Single precision cannot invert a ridge below this share of the Gram matrix's norm.
 _LEAST_RIDGE = 1e-4
+# No row has a code at this weight, and larger ones would overflow.
+_MAX_ALPHA = 1e20
 
 
 class RoughSplittingSolver:
@@ -39,7 +41,8 @@ class RoughSplittingSolver:
         self._share = 1 / xp.sum(self._penalty.groups.present, axis=1, keepdims=True)
         weighted = xp.sqrt(self._share) * (dictionary / norm)
         gram = weighted.T @ weighted if d <= k else weighted @ weighted.T
-        size, alpha = math.sqrt(float(squared_norm(gram))), penalty.alpha / norm
+        size = math.sqrt(float(squared_norm(gram)))
+        alpha = min(penalty.alpha / norm, _MAX_ALPHA)
         # Rows correlate with the atoms about as the atoms do with one another.
         unit = _UNIT_FACTOR * math.sqrt(d) * size * penalty.groups.size / k
         pin = norm * math.sqrt(penalty.epsilon)

@@ -54,6 +54,8 @@ _GRADIENT_MEMORY = 20
 _AVERAGING = 5
 # A latent is revived after silence for this many times the mean wait between firings.
 _PATIENCE, _STEPS_PER_REVIVAL = 100, 8
+# The silence must also span this share of training, or rare latents never settle.
+_SILENT_SHARE = 0.05
 # Atoms that start this far from their rows spread out better.
 _INITIAL_NOISE = 0.6
 # Latents are updated in slices this large: in cache, yet with little Python between.
@@ -197,7 +199,8 @@ class TopKTrainer:
         share = (_AVERAGING + 1) / (_AVERAGING + int(state["steps"]))
         state["frequency"] += share * (firings / m - state["frequency"])
         state["idle"] = np.where(firings > 0, 0, state["idle"] + m)
-        silent = state["idle"] > _PATIENCE * len(firings) / self._count
+        mean_wait, n_seen = len(firings) / self._count, m * int(state["steps"])
+        silent = state["idle"] > max(_PATIENCE * mean_wait, _SILENT_SHARE * n_seen)
         if state["steps"] % _STEPS_PER_REVIVAL == 0 and silent.any():
             sample = batch.sample(max(REDRAW_ROWS, silent.sum()), self._rng).gather()
             residual = self._network().forward(sample)[2]

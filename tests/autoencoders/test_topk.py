@@ -65,3 +65,14 @@ def test_bad_request_leaves_the_fitted_model(digits):
     with pytest.raises(ValueError, match="n_nonzero_coefs=5 exceeds n_components=4"):
         model.set_params(n_nonzero_coefs=5).fit(X)
     assert_array_equal(model.transform(X), before)
+
+
+@pytest.mark.parametrize(("share", "is_revived"), [(0.02, False), (0.2, True)])
+def test_late_in_training_only_a_long_silence_revives_a_latent(X, share, is_revived):
+    model = TopKAutoencoder(4, n_nonzero_coefs=2, max_iter=1, tol=0, random_state=0)
+    state = model.fit(X)._state
+    state["gain"][0], state["offset"][0], state["bias"][0] = 0, 0, -1
+    state["steps"][...] = 7999
+    state["idle"][:] = share * 8000 * len(X)
+    model.set_params(warm_start=True).fit(X)
+    assert (model._state["gain"][0, 0] > 0) == is_revived

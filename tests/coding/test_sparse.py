@@ -224,3 +224,11 @@ def test_learns_edges_from_photographs(white_patches, settings):
     selectivity, localisation = edge_likeness(model.components_)
     assert selectivity > 0.6
     assert localisation > 0.8
+
+
+def test_learning_fills_an_awkward_start_of_mostly_zero_atoms():
+    rng = np.random.default_rng(0)
+    X, D = rng.standard_normal((2000, 8)), np.zeros((144, 8))
+    D[0] = 1
+    model = SparseCoder(dict_init=D, max_iter=30, tol=0, random_state=0).fit(X)
+    assert model.score(X) > 0.9

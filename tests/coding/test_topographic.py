@@ -137,3 +137,10 @@ def test_prime_number_of_atoms_warns_unless_a_row_is_asked_for(X):
 def test_conflicting_settings_are_refused(X, settings, message):
     with pytest.raises(ValueError, match=message):
         TopographicSparseCoder(**settings).fit(X)
+
+
+@pytest.mark.parametrize("alpha", [1e3, 1e45])
+def test_huge_alpha_warns_and_leaves_finite_atoms(X, alpha):
+    with pytest.warns(ConvergenceWarning, match="only codes of zero"):
+        model = TopographicSparseCoder(16, alpha=alpha, max_iter=20, tol=0).fit(X)
+    assert np.isfinite(model.components_).all()
