@@ -131,6 +131,8 @@ def threads(options):
     for n_rows, k in (100, 16), (20_000, 400):
         X = _rows(options, "colour patches", n_rows)[0]
         models = _learners(options, k, max_iter=20, tol=0)
+        for model in models:
+            _time(options, model.fit_transform, X[:100])  # Compiles.
         for method in ("fit", "transform"):
             seconds = [
                 [
