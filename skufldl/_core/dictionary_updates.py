@@ -90,12 +90,11 @@ def _descend_running_sums(
         pulls[panel, :] -= change(panel, 0, first)
 
     def finish(panel: slice) -> None:
-        pulls[panel, :] -= change(
-            panel, panel.start - panel.start % _ATOMS_PER_ROUND, k
-        )
+        round_start = panel.start - panel.start % _ATOMS_PER_ROUND
+        pulls[panel, :] -= change(panel, round_start, k)
 
-    for first in range(0, k, _ATOMS_PER_ROUND):
-        last = min(first + _ATOMS_PER_ROUND, k)
+    for atoms in spans(0, k, _ATOMS_PER_ROUND):
+        first, last = atoms.start, atoms.stop
         workers.run(partial(begin, first), spans(first, last, _ATOMS_PER_PANEL))
         for block in spans(first, last, _ATOMS_PER_BLOCK):
             pull = pulls[block, :] - change(block, first, block.start)

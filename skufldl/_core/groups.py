@@ -69,6 +69,10 @@ class Groups:
         """The number of atoms in the largest group."""
         return int(self.members.shape[1])
 
+    def shares(self) -> Array:
+        """Return a column of one over the number of groups that hold each atom."""
+        return 1 / namespace(self.present).sum(self.present, axis=1, keepdims=True)
+
     def beside(self, reference: Array) -> "Groups":
         """Return the same groups on the device, and in the dtype, of `reference`."""
         return replace(

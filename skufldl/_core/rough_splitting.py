@@ -38,7 +38,7 @@ class RoughSplittingSolver:
         xp, (k, d) = namespace(dictionary), dictionary.shape
         norm = math.sqrt(float(squared_norm(dictionary)) / k) or 1.0
         self._penalty = replace(penalty, groups=penalty.groups.beside(dictionary))
-        self._share = 1 / xp.sum(self._penalty.groups.present, axis=1, keepdims=True)
+        self._share = self._penalty.groups.shares()
         weighted = xp.sqrt(self._share) * (dictionary / norm)
         gram = weighted.T @ weighted if d <= k else weighted @ weighted.T
         size = math.sqrt(float(squared_norm(gram)))

@@ -88,7 +88,7 @@ class SplittingSolver:
             groups=penalty.groups.beside(dictionary),
             alpha=1.0,
         )
-        self._share = 1 / xp.sum(self._penalty.groups.present, axis=1, keepdims=True)
+        self._share = self._penalty.groups.shares()
         atoms = dictionary / norm
         span = xp.linalg.qr(atoms.T)[0] if d > k else None
         atoms = atoms if span is None else atoms @ span
