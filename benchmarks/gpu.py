@@ -15,7 +15,7 @@ import sklearn
 import torch
 
 from benchmarks import page, scoring
-from benchmarks.harness import Ladder, Result, time_to, timed
+from benchmarks.harness import Ladder, Result, fitting, time_to, timed
 from benchmarks.inputs import white_patches
 from benchmarks.peers import pytorch, ufldl
 from benchmarks.peers import topk as topk_peer
@@ -50,8 +50,8 @@ def autoencoder(size, n_rows, k):
     loss = partial(scoring.autoencoder_cost, X=X[:10_000], problem=problem)
     model = SparseAutoencoder(k, **settings, tol=0, random_state=0)
     seconds, reached = _climb(
-        lambda n: scoring.weights_of(model.set_params(max_iter=n).fit(X)),
-        loss,
+        fitting(model, X),
+        lambda model: loss(scoring.weights_of(model)),
         goal := loss(theirs),
         8,
         peer_seconds,
@@ -83,8 +83,8 @@ def coder_jobs(coder, k, alpha, V):
     settings = {"alpha": alpha, "center": False, "tol": 0, "random_state": 0}
     model = coder(k, **settings, batch_size=8192)
     seconds, reached = _climb(
-        lambda n: model.set_params(max_iter=n).fit(X).components_,
-        cost,
+        fitting(model, X),
+        lambda model: cost(model.components_),
         goal,
         40,
         peer_seconds,
@@ -132,7 +132,7 @@ def topk(k, count):
         "random_state": 0,
     }
     seconds, reached = _climb(
-        lambda n: TopKAutoencoder(k, **settings, max_iter=n).fit(X),
+        fitting(TopKAutoencoder(k, **settings), X),
         lambda model: -model.score(held_out),
         -goal,
         50,

@@ -55,18 +55,28 @@ class Ladder:
         self._n_steps, self._growth, self._timing = start, growth, timing
 
     def climb(self, run, loss, goal, patience):
-        """Return the point of each ``run(n_steps)``; stop if one outlasts patience."""
+        """Return the point of each ``run(n_steps)``.
+
+        Give up when a run outlasts patience, or returns a model that converged before
+        its last step: a longer run would only repeat that one.
+        """
         points, n_steps = [], self._n_steps
         while True:
             result, seconds = timed(run, n_steps, **self._timing)
             points.append(Point(seconds, loss(result)))
             if points[-1].loss <= goal:
                 self._n_steps = max(1, int(n_steps / self._growth**2))
-            if points[-1].loss <= goal or seconds > patience:
+                return points
+            if seconds > patience or getattr(result, "n_iter_", n_steps) < n_steps:
                 return points
             # A run that is already slow is not worth resolving finely.
             growth = 2 if seconds > 0.7 * patience else self._growth
             n_steps = max(n_steps + 1, round(growth * n_steps))
+
+
+def fitting(model, X):
+    """Return a run for a `Ladder`, which fits the model anew."""
+    return lambda n_steps: model.set_params(max_iter=n_steps).fit(X)
 
 
 class Snapshots:

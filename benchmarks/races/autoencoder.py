@@ -13,6 +13,7 @@ from benchmarks.harness import (
     Result,
     Snapshots,
     finish,
+    fitting,
     steadily_timed,
     timed,
 )
@@ -114,7 +115,7 @@ def fit(case, folder, seeds):
 
         goal = curves[peer][-1].loss * (1 + SLACK)
         ours = ladder.climb(
-            lambda n, model=model, X=X: model.set_params(max_iter=n).fit(X),
+            fitting(model, X),
             lambda model, loss=loss: loss(scoring.weights_of(model)),
             goal,
             patience=allowance,

@@ -7,7 +7,15 @@ import numpy as np
 from sklearn.decomposition import sparse_encode
 
 from benchmarks import scoring
-from benchmarks.harness import Ladder, Point, Result, finish, steadily_timed, timed
+from benchmarks.harness import (
+    Ladder,
+    Point,
+    Result,
+    finish,
+    fitting,
+    steadily_timed,
+    timed,
+)
 from benchmarks.peers import spams_peer
 from skufldl import SparseCoder
 
@@ -120,10 +128,8 @@ def dictionary(case, folder, seeds, with_defaults=False):
             theirs.append(finals.get(settings) or peer(settings, case.budget))
             with warnings.catch_warnings(action="ignore"):
                 ours = ladders.setdefault(name, Ladder(6)).climb(
-                    lambda n, model=model, X=X: (
-                        model.set_params(max_iter=n).fit(X).components_
-                    ),
-                    loss,
+                    fitting(model, X),
+                    lambda model, loss=loss: loss(model.components_),
                     theirs[-1].loss,
                     patience=theirs[-1].seconds,
                 )

@@ -6,7 +6,7 @@ import warnings
 import torch
 
 from benchmarks import scoring
-from benchmarks.harness import Ladder, Point, finish, timed
+from benchmarks.harness import Ladder, Point, finish, fitting, timed
 from benchmarks.peers import pytorch
 from benchmarks.peers import topk as peer
 from skufldl import TopKAutoencoder
@@ -52,7 +52,7 @@ def fit(case, folder, seeds):
         with warnings.catch_warnings(action="ignore"):
             model.set_params(max_iter=1).fit(X[:100])
             ours = ladder.climb(
-                lambda n, model=model, X=X: model.set_params(max_iter=n).fit(X),
+                fitting(model, X),
                 lambda model, X=held_out: -scoring.explained_by(model, X),
                 theirs[-1].loss,
                 patience=theirs[-1].seconds,

@@ -13,6 +13,7 @@ from benchmarks.harness import (
     Result,
     Snapshots,
     finish,
+    fitting,
     steadily_timed,
     timed,
 )
@@ -54,7 +55,7 @@ def _race_to_order(case, X, held_out, seed, ladder, theirs, explained=0.0):
     alpha = _faithful_alpha(case, X, some, explained)
     model = TopographicSparseCoder(case.k, alpha=alpha, tol=0, random_state=seed)
     return ladder.climb(
-        lambda n: model.set_params(max_iter=n).fit(X),
+        fitting(model, X),
         loss,
         theirs[-1].loss,
         patience=theirs[-1].seconds / 8,
