@@ -121,7 +121,8 @@ def products(options):
     }  # fmt: skip
     yield from header("Call", f"Share of `sgemm`'s {peak / 1e9:.0f} GFLOPS")
     for name, (call, rows, width) in jobs.items():
-        rate = 2 * n * d * width / timed(call, rows, repeats=3)[1]
+        # The first few outputs land on memory that the process has never touched.
+        rate = 2 * n * d * width / timed(call, rows, repeats=9)[1]
         yield row(name, f"{rate / peak:.0%}")
 
 
