@@ -120,10 +120,9 @@ def _scipy_codes(
     return result.x.reshape(start.shape).astype(X.dtype)
 
 
-def residuals_of(X: Array, codes: Array, dictionary: Array) -> tuple[Array, Array]:
-    """Return what the codes leave of `X`, zero at NaN, and its squared norm."""
-    residuals = zero_missing(X - times(codes, dictionary))
-    return residuals, squared_norm(residuals)
+def residuals_of(X: Array, codes: Array, dictionary: Array) -> Array:
+    """Return what the codes leave of `X`, and zero where it is NaN."""
+    return zero_missing(X - times(codes, dictionary))
 
 
 def coding_objective(
@@ -137,7 +136,7 @@ def coding_objective(
 
     def sums(X: Array) -> tuple[Array, Array]:
         codes, X = cast(encode(X), dictionary.dtype), cast(X, dictionary.dtype)
-        return residuals_of(X, codes, dictionary)[1], penalty.total(codes)
+        return squared_norm(residuals_of(X, codes, dictionary)), penalty.total(codes)
 
     error, sparsity = rows.sum(sums, coding_width(penalty), CODING_BLOCK_ROWS)
     decay = weight_decay / 2 * squared_norm(dictionary)

@@ -71,8 +71,8 @@ def _batch_sums(
 
     def sums(X: Array) -> Sums:
         codes = encode(X)
-        residual, error = residuals_of(X, codes, dictionary)
-        terms = error, penalty.total(codes)
+        residual = residuals_of(X, codes, dictionary)
+        terms = squared_norm(residual), penalty.total(codes)
         if needs_pairs:
             return *terms, [(codes, residual)]
         codes = to_dense(codes)
@@ -201,7 +201,7 @@ class DictionaryLearner:
     ) -> None:
         """Point these atoms at the largest errors that `before` makes on `X`."""
         codes = self._coding().encoder(before, workers)(X)
-        residuals, _ = residuals_of(X, codes, before)
+        residuals = residuals_of(X, codes, before)
         redraw = Redraw(wasted, residuals, residuals)
         forget_atoms(self.memory, like(before, ~redraw.redrawn))
         size = math.sqrt(float(namespace(X).max(row_dots(before, before))))

@@ -34,12 +34,11 @@ def _gram(atoms: np.ndarray, workers: Workers) -> tuple[np.ndarray, np.ndarray]:
 
     def fill(tile: tuple[slice, slice]) -> None:
         down, across = tile
-        part = gram[down, across] = atoms[down] @ columns[:, across]
-        if down != across:
-            gram[across, down] = part.T
-        if rough is not gram:
-            rough[down, across] = part
-            rough[across, down] = gram[across, down]
+        part = atoms[down] @ columns[:, across]
+        for matrix in [gram] if rough is gram else [gram, rough]:
+            matrix[down, across] = part
+            if down != across:
+                matrix[across, down] = part.T
 
     tiles = combinations_with_replacement(spans(0, len(atoms), _GRAM_ROWS), 2)
     workers.run(fill, tiles)
