@@ -1,6 +1,6 @@
 """Saved models load whole. Those in ``saved/`` stay as they are, for ever.
 
-To add one for a new estimator, run ``python tests/test_saving.py``.
+``saved/make.py`` adds those of a new format or a new estimator.
 """
 
 import pickle
@@ -15,6 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import BaseEstimator, clone
 
 import skufldl
+from skufldl._core.arrays import to_dense
 
 SAVED = Path(__file__).parent / "saved"
 
@@ -58,9 +59,10 @@ def test_model_saved_by_an_earlier_version_loads_whole(path):
     model, X, expected = pickle.loads(path.read_bytes())
     # Topographic codes are only as reproducible as their tolerance.
     loose = isinstance(model, skufldl.TopographicSparseCoder)
-    assert_allclose(model.transform(X), expected, atol=1e-2 if loose else 1e-9)
+    tolerance = 1e-2 if loose else 1e-4 if X.dtype == np.float32 else 1e-9
+    assert_allclose(to_dense(model.transform(X)), to_dense(expected), atol=tolerance)
     assert vars(model).keys() == vars(fitted(clone(model), X)).keys()
-    assert np.isfinite(train_on(model, X)).all()
+    assert np.isfinite(to_dense(train_on(model, X))).all()
 
 
 def test_every_estimator_has_a_saved_model():
@@ -71,11 +73,3 @@ def test_every_estimator_has_a_saved_model():
         if isinstance(c, type) and issubclass(c, BaseEstimator)
     }
     assert names == {path.stem.split("-")[0] for path in SAVED.glob("*.pkl")}
-
-
-if __name__ == "__main__":
-    rows = np.random.default_rng(0).standard_normal((30, 8))
-    for estimator in ESTIMATORS:
-        if not (path := SAVED / f"{name_of(estimator)}-1.pkl").exists():
-            model = fitted(estimator, rows)
-            path.write_bytes(pickle.dumps((model, rows, model.transform(rows)), 5))
