@@ -164,7 +164,8 @@ def dictionary_similarity(A: Any, B: Any) -> float:
     Parameters
     ----------
     A, B : array-like of shape (n_atoms, n_features), or fitted models
-        If one has more atoms, its unpaired ones are ignored.
+        An autoencoder's atoms are its ``decoder_components_``. If one has more atoms,
+        its unpaired ones are ignored.
 
     Returns
     -------

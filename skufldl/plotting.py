@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from skufldl._estimator.models import atoms_of, fitted_attribute, grid_of, has_grid
+from skufldl._estimator.models import filters_of, fitted_attribute, grid_of, has_grid
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -61,7 +61,7 @@ def plot_filters(
     >>> from skufldl.plotting import plot_filters
     >>> ax = plot_filters(np.eye(16))
     """
-    patches = _as_patches(atoms_of(model), patch_shape)
+    patches = _as_patches(filters_of(model), patch_shape)
     k, height, width, _ = patches.shape
     if has_grid(model):
         n_rows, n_columns = grid_of(model)
@@ -167,7 +167,7 @@ def plot_orientation_map(
     """
     from matplotlib.collections import LineCollection
 
-    shape, patches = grid_of(model), _as_patches(atoms_of(model), patch_shape)
+    shape, patches = grid_of(model), _as_patches(filters_of(model), patch_shape)
     angles, clarity = _orientations(patches)
     ax = _axes(ax)
     cells = ax.imshow(

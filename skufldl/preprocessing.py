@@ -27,20 +27,19 @@ from skufldl._core.moments import (
     normalize_contrast,
     remove_row_means,
 )
-from skufldl._core.streams import SOUND_START
 from skufldl._estimator.base import RowTransformer
 from skufldl._estimator.lazy import lazy_on_dask
 from skufldl._estimator.parameters import check_number
+from skufldl._estimator.screening import screen_batch, screen_rows
+from skufldl._estimator.settings import in_force
 from skufldl._estimator.validation import (
     check_floats,
-    check_no_jump,
     check_rows,
     check_same_library,
     check_width,
-    checked_moments,
     fitted_beside,
+    fitting,
     spread_of,
-    unchanged_on_failure,
 )
 
 # As a share of the mean variance, these are near what Coates, Lee and Ng (2011) chose.
@@ -69,7 +68,7 @@ class _Preprocessor(OneToOneFeatureMixin, RowTransformer, ABC):
         """
         self._check_parameters()
         with (
-            unchanged_on_failure(self),
+            fitting(self),
             open_rows(check_rows(self, X, reset=True), None) as rows,
         ):
             self._fit(rows)
@@ -102,8 +101,8 @@ class _Preprocessor(OneToOneFeatureMixin, RowTransformer, ABC):
     def _transform(self, rows: Rows) -> Array: ...
 
 
-def _mean_row_variance(rows: Rows, parameter: str = "") -> float:
-    checked_moments(rows, parameter)
+def _mean_row_variance(step: _Preprocessor, rows: Rows) -> float:
+    rows, _ = screen_rows(step, rows)
     (total,) = rows.sum(
         lambda block: (squared_norm(remove_row_means(as_float64(block))),)
     )
@@ -157,7 +156,7 @@ class PatchScaler(_Preprocessor):
             )
 
     def _fit(self, rows: Rows) -> None:
-        self.std_ = math.sqrt(_mean_row_variance(rows))
+        self.std_ = math.sqrt(_mean_row_variance(self, rows))
 
     def _transform(self, rows: Rows) -> Array:
         return rows.stack(self._squash, self.n_features_in_)
@@ -207,15 +206,24 @@ class ContrastNormalizer(_Preprocessor):
 
     def _fit(self, rows: Rows) -> None:
         if self.epsilon == "auto":
-            self.epsilon_ = _AUTO_CONTRAST_EPSILON * _mean_row_variance(rows, "epsilon")
+            self.epsilon_ = _AUTO_CONTRAST_EPSILON * _mean_row_variance(self, rows)
         else:
             self.epsilon_ = float(self.epsilon)
 
     def _transform(self, rows: Rows) -> Array:
+        epsilon = in_force(self, "epsilon")
         return rows.stack(
-            lambda block: normalize_contrast(as_float64(block), self.epsilon_),
+            lambda block: normalize_contrast(as_float64(block), epsilon),
             self.n_features_in_,
         )
+
+
+def _covariance(rows: Rows, moments: Moments) -> Array:
+    def scatter(block: Array) -> tuple[Array]:
+        centred = as_float64(block) - moments.mean
+        return (centred.T @ centred,)
+
+    return rows.sum(scatter)[0] / len(rows)
 
 
 class ZCA(_Preprocessor):
@@ -277,14 +285,19 @@ class ZCA(_Preprocessor):
         self._check_parameters()
         resume = hasattr(self, "mean_")
         with (
-            unchanged_on_failure(self),
+            fitting(self),
             open_rows(check_rows(self, X, reset=not resume), None) as rows,
         ):
-            moments, covariance = self._measure(rows)
+            before, n_seen = None, 0
             if resume:
                 check_same_library(rows.data, self.mean_, "ZCA.partial_fit")
-                moments, covariance = self._merge(moments, covariance)
-            self._whiten(moments, covariance, rows.first().dtype, is_final=False)
+                before = Moments(*self._moments)
+                n_seen = int(before.counts[0])
+            if batch := screen_batch(self, rows, before, n_seen):
+                moments, covariance = batch[1], _covariance(*batch)
+                if resume:
+                    moments, covariance = self._merge(moments, covariance)
+                self._whiten(moments, covariance, rows.first().dtype, is_final=False)
         return self
 
     @lazy_on_dask
@@ -318,23 +331,14 @@ class ZCA(_Preprocessor):
         check_number("epsilon", self.epsilon, "auto")
 
     def _fit(self, rows: Rows) -> None:
-        self._whiten(*self._measure(rows), rows.first().dtype, is_final=True)
-
-    def _measure(self, rows: Rows) -> tuple[Moments, Array]:
-        moments = checked_moments(rows, "epsilon" if self.epsilon == "auto" else None)
-
-        def scatter(block: Array) -> tuple[Array]:
-            centred = as_float64(block) - moments.mean
-            return (centred.T @ centred,)
-
-        return moments, rows.sum(scatter)[0] / len(rows)
+        rows, moments = screen_rows(self, rows)
+        dtype = rows.first().dtype
+        self._whiten(moments, _covariance(rows, moments), dtype, is_final=True)
 
     def _merge(self, batch: Moments, covariance: Array) -> tuple[Moments, Array]:
         """Return the moments and covariance of the rows seen and the batch together."""
         before = Moments(*self._moments)
         moments, shift = merge_moments(before, batch), batch.mean - before.mean
-        if self.epsilon == "auto" and float(before.counts[0]) >= SOUND_START:
-            check_no_jump(before, moments)
         share = float(batch.counts[0] / moments.counts[0])
         covariance = share * (covariance + (1 - share) * shift[:, None] * shift)
         return moments, covariance + (1 - share) * self._covariance

@@ -33,4 +33,6 @@ def name_of(estimator):
 
 
 def fitted(estimator, X):
-    return clone(estimator).fit(X, np.arange(np.shape(X)[0]) % 2)
+    return clone(estimator).fit(
+        X, np.arange(X.shape[0] if hasattr(X, "shape") else len(X)) % 2
+    )

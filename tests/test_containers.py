@@ -9,6 +9,7 @@ import pytest
 from catalogue import ESTIMATORS, ROW_ESTIMATORS, fitted, name_of
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from sklearn.base import clone
 
 COUNTS = np.random.default_rng(0).poisson(1.0, (30, 8))
 
@@ -93,3 +94,15 @@ def test_sparse_rows_are_never_dense_all_at_once(estimator):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 0.7 * 4 * 60_000 * 200
+
+
+@pytest.mark.parametrize("convert", [list, tuple, lambda X: [list(row) for row in X]])
+def test_masked_rows_in_a_list_keep_their_masks(convert):
+    masked = np.ma.masked_equal(np.where(COUNTS > 2, -999, COUNTS), -999)
+    coder, other = ROW_ESTIMATORS[1], ROW_ESTIMATORS[0]
+    assert_array_equal(
+        result(coder, convert(masked)),
+        result(coder, np.where(COUNTS > 2, np.nan, COUNTS)),
+    )
+    with pytest.raises(ValueError, match="NaN"):
+        clone(other).fit(convert(masked))

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from catalogue import ESTIMATORS, ROW_ESTIMATORS, fitted, name_of
+from catalogue import ROW_ESTIMATORS, fitted, name_of
 from references import lasso_violation
 
 import skufldl
@@ -59,22 +59,8 @@ def test_lasso_codes_stay_optimal(name):
     assert lasso_violation(centred, codes, model.components_, model.alpha_) < 1e-6
 
 
-@pytest.mark.parametrize("n_rows", [30, 5000])
 @pytest.mark.parametrize("learner", LEARNERS)
-def test_outlier_may_not_set_the_scale(learner, n_rows):
-    data = np.random.default_rng(0).standard_normal((n_rows, 8))
-    model = learner(9, random_state=0).fit(data)
-    expected = model.transform(data)
-    data[7, 2] = 1e6
-    codes = model.transform(data)
-    assert np.isfinite(codes).all()
-    np.testing.assert_allclose(codes[8:], expected[8:], atol=1e-9)
-    with pytest.raises(ValueError, match="outliers"):
-        model.fit(data)
-
-
-@pytest.mark.parametrize("learner", LEARNERS)
-def test_heavy_tails_are_not_outliers(learner):
+def test_heavy_tails_are_learned(learner):
     data = np.random.default_rng(0).lognormal(sigma=2, size=(5000, 8))
     assert learner(9, random_state=0).fit(data).score(data) > 0.1
 
@@ -95,14 +81,3 @@ def test_few_units_on_wide_white_data_do_not_collapse(k):
 def test_scale_beyond_the_limit_is_named(factor):
     with pytest.raises(ValueError, match="rescale it first"):
         skufldl.SparseAutoencoder().fit(factor * X)
-
-
-@pytest.mark.parametrize("estimator", ESTIMATORS, ids=name_of)
-def test_no_estimator_follows_a_wild_value_but_all_take_a_rare_signal(estimator):
-    data = np.random.default_rng(0).normal(0, 1e-3, (1000, 8))
-    data[::200, :4] += 1
-    assert np.isfinite(fitted(estimator, data).transform(data)).all()
-    data[7, 1] = 1e3
-    if not isinstance(estimator, skufldl.PatchExtractor):
-        with pytest.raises(ValueError, match="outliers"):
-            fitted(estimator, data)

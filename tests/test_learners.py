@@ -66,7 +66,8 @@ def test_memory_layout_does_not_matter(make, X):
 
 def test_patches_are_flattened(make, X):
     expected = make().fit_transform(X)
-    for shape in [(30, 2, 4), (30, 2, 2, 2)]:
+    takes_tokens = isinstance(make(), skufldl.TopKAutoencoder)
+    for shape in [(30, 2, 4), (30, 2, 2, 2)][takes_tokens:]:
         assert_array_equal(make().fit_transform(X.reshape(shape)), expected)
 
 

@@ -5,6 +5,7 @@ import pytest
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+import skufldl
 from skufldl import ConvolutionalFeatures, SparseCoder, TopographicSparseCoder
 from skufldl.metrics import (
     dictionary_similarity,
@@ -80,3 +81,14 @@ def test_top_rows_takes_images_of_mixed_sizes(photos):
     assert top_activating_rows(model, images, 1).ravel().tolist() == list(
         model.transform(images).argmax(axis=0)
     )
+
+
+def test_autoencoders_are_compared_by_their_decoders(digits):
+    first, second = (
+        skufldl.TopKAutoencoder(16, max_iter=40, tol=0, random_state=seed).fit(
+            digits[0]
+        )
+        for seed in (0, 1)
+    )
+    decoders = first.decoder_components_, second.decoder_components_
+    assert dictionary_similarity(first, second) == dictionary_similarity(*decoders)

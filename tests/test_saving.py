@@ -3,6 +3,7 @@
 ``saved/make.py`` adds those of a new format or a new estimator.
 """
 
+import io
 import pickle
 from pathlib import Path
 
@@ -11,13 +12,23 @@ import numpy as np
 import pytest
 import skops.io
 from catalogue import ESTIMATORS, fitted, name_of
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 from sklearn.base import BaseEstimator, clone
 
 import skufldl
 from skufldl._core.arrays import to_dense
+from skufldl._estimator.saving import FORMAT
 
 SAVED = Path(__file__).parent / "saved"
+
+
+class Plain:
+    """Holds a saved estimator's attributes just as the file has them."""
+
+
+class PlainUnpickler(pickle.Unpickler):
+    def find_class(self, module, name):
+        return Plain if module == "skufldl" else super().find_class(module, name)
 
 
 def through_pickle(model, _):
@@ -62,7 +73,44 @@ def test_model_saved_by_an_earlier_version_loads_whole(path):
     tolerance = 1e-2 if loose else 1e-4 if X.dtype == np.float32 else 1e-9
     assert_allclose(to_dense(model.transform(X)), to_dense(expected), atol=tolerance)
     assert vars(model).keys() == vars(fitted(clone(model), X)).keys()
+    assert repr(model).startswith(type(model).__name__)
     assert np.isfinite(to_dense(train_on(model, X))).all()
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+@pytest.mark.parametrize(
+    "path", sorted(SAVED.glob("*.pkl")), ids=lambda path: path.stem
+)
+def test_saved_model_keeps_its_attributes_and_streams_on(path):
+    model, X, _ = pickle.loads(path.read_bytes())
+    for name, value in vars(
+        PlainUnpickler(io.BytesIO(path.read_bytes())).load()[0]
+    ).items():
+        if not name.startswith("_") and not isinstance(value, Plain | BaseEstimator):
+            assert_equal(getattr(model, name), value)
+    if hasattr(model, "n_iter_") and hasattr(model, "partial_fit"):
+        n_iter, before = model.n_iter_, model.objective(X).total
+        model.partial_fit(np.tile(X, (20, 1)))
+        assert model.n_iter_ > n_iter or not model.max_iter
+        # With weight decay the atoms are those of the last mini-batch, and as noisy.
+        slack = 1.25 if path.stem.endswith("decay") else 1.05
+        assert model.objective(X).total < slack * before
+
+
+def test_parameter_that_a_file_lacks_gets_its_default(X):
+    model = skufldl.SparseCoder(4, random_state=0).fit(X)
+    expected = model.get_params(), model.transform(X)
+    del model.positive_code, model.verbose
+    loaded = through_pickle(model, None)
+    assert_equal((loaded.get_params(), loaded.transform(X)), expected)
+
+
+def test_file_from_a_later_version_is_refused(monkeypatch):
+    with monkeypatch.context() as later:
+        later.setattr("skufldl._estimator.saving.FORMAT", 99)
+        saved = pickle.dumps(skufldl.ZCA())
+    with pytest.raises(ValueError, match=r"format 99.*upgrade"):
+        pickle.loads(saved)
 
 
 def test_every_estimator_has_a_saved_model():
@@ -72,4 +120,4 @@ def test_every_estimator_has_a_saved_model():
         for c in public
         if isinstance(c, type) and issubclass(c, BaseEstimator)
     }
-    assert names == {path.stem.split("-")[0] for path in SAVED.glob("*.pkl")}
+    assert names == {path.stem.split("-")[0] for path in SAVED.glob(f"*-{FORMAT}.pkl")}

@@ -9,6 +9,7 @@ from catalogue import name_of
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.base import clone
+from sklearn.exceptions import ConvergenceWarning
 
 import skufldl
 from skufldl import ZCA, SparseAutoencoder, SparseCoder
@@ -51,7 +52,7 @@ def test_few_passes_come_near_fit(model, white_patches, n_rows, size):
         lambda X: np.full_like(X[:3], 0.5),
         lambda X: 30 * X[:10],
         lambda X: 0 * X[:5000],
-        lambda X: 1e-3 * X[:2000],
+        lambda X: 1e-3 * X[:99],
     ],
     ids=["one-row", "in-unit-interval", "large", "blank", "faint"],
 )
@@ -74,12 +75,10 @@ def test_blank_first_batch_gives_way_to_small_ones(model, white_patches):
 @pytest.mark.parametrize("n_first", [500, 10_000])
 def test_one_wild_row_does_not_overturn_the_first_batch(model, white_patches, n_first):
     X = white_patches(6, n_first)
-    typical = X[np.argsort(X.std(axis=1))[[3 * n_first // 4]]]
-    score, before = model.partial_fit(X).score(X), pickle.dumps(model)
-    with pytest.raises(ValueError, match="would raise the variance"):
-        model.partial_fit(1e5 * typical)
-    assert pickle.dumps(model) == before
-    assert model.partial_fit(1.5 * n_first**0.5 * typical).score(X) > 0.8 * score
+    score = model.partial_fit(X).score(X)
+    with pytest.warns(ConvergenceWarning, match="found 1 row"):
+        model.partial_fit(1e5 * X[:1])
+    assert model.partial_fit(X).score(X) > score - 0.02
 
 
 def test_default_size_does_not_follow_the_first_batch(model, X):
@@ -114,7 +113,7 @@ def test_saving_midway_and_reusing_a_buffer_change_nothing(model, white_patches)
     [
         (lambda X: X[:, :5], "X has 5 features"),
         (lambda X: X + np.inf, "infinity"),
-        (lambda X: 1e5 * X[:1], "would raise the variance"),
+        (lambda X: 1e5 * X[:500], "would raise the variance"),
     ],
 )
 def test_refused_batch_leaves_the_model(model, white_patches, spoil, message):
@@ -124,6 +123,53 @@ def test_refused_batch_leaves_the_model(model, white_patches, spoil, message):
     with pytest.raises(ValueError, match=message):
         model.partial_fit(spoil(X))
     assert pickle.dumps(model) == before
+
+
+@pytest.mark.parametrize("model", [*LEARNERS, ZCA()], ids=name_of)
+@pytest.mark.parametrize("is_streamed", [False, True])
+def test_batch_in_other_units_changes_nothing(model, digits, is_streamed):
+    X = digits[0]
+    model = feed(clone(model), X, 200) if is_streamed else clone(model).fit(X)
+    before = pickle.dumps(model)
+    for quiet in X / 255, X / 3, np.zeros((5000, 64)):
+        with pytest.warns(ConvergenceWarning, match="skipped a batch"):
+            model.partial_fit(quiet)
+    for loud in 255 * X, 4 * X, X + 100, 16 * X[:20]:
+        with pytest.raises(ValueError, match="times as far out"):
+            model.partial_fit(loud)
+    assert pickle.dumps(model) == before
+
+
+def test_batch_with_a_sentinel_is_learned_from(model, digits):
+    X, spoilt = digits[0] / 16, digits[0] / 16
+    spoilt[5, 20] = 9999
+    expected = clone(model).fit(X).partial_fit(X).score(X)
+    with pytest.warns(ConvergenceWarning, match="found 1 row of 1797"):
+        model.fit(X).partial_fit(spoilt)
+    assert model.score(X) == pytest.approx(expected, abs=0.01)
+
+
+def test_sentinel_in_the_very_first_row_is_forgotten(model, digits):
+    X = digits[0]
+    expected = feed(clone(model), X, 100).score(X)
+    model.partial_fit(np.where(np.arange(64) == 20, 9999, X[:1]))
+    assert feed(model, X, 100).score(X) > expected - 0.03
+
+
+def test_large_batch_replaces_the_held_rows(white_patches):
+    X, coder = white_patches(4, 7000), SparseCoder(8, random_state=0)
+    coder.partial_fit(X[:2000]).partial_fit(X[2000:])
+    (held,) = coder._checkpoint["stream"]["held"]
+    assert len(held) == 4096
+    assert set(map(bytes, held)) <= set(map(bytes, X[2000:]))
+
+
+def test_sparse_batches_are_held_sparse():
+    X = sparse.random_array((3000, 2000), density=0.005, format="csr", rng=0)
+    coder = SparseCoder(4, max_iter=0, random_state=0)
+    for start in range(0, 3000, 500):
+        coder.partial_fit(X[start : start + 500])
+    assert len(pickle.dumps(coder)) < 0.03 * 8 * 3000 * 2000
 
 
 def test_sigmoid_output_refuses_a_batch_beyond_it(digits):

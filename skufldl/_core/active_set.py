@@ -16,8 +16,9 @@ import numpy as np
 from skufldl._core.compiled import step
 from skufldl._core.lanes import DOUBLES, filled, holds_anywhere, load, store, total
 
-# An atom whose squared distance from the active span is below this lies in it.
-_DEPENDENT = 1e-13
+# An atom lies in the active span if its squared distance is below this share of its
+# squared coordinates there. That keeps the Gram matrix of the active atoms invertible.
+_DEPENDENT = 1e-10
 # A guessed atom this close to the span is left for the careful step to add.
 _CROWDED = 1e-6
 HUGE = 1e15
@@ -80,13 +81,18 @@ def _project(
     atom: int,
     scratch: np.ndarray,
     shares: np.ndarray,
-) -> float:
-    """Express an atom in the active ones; return its squared distance from them."""
+) -> tuple[float, float]:
+    """Express an atom in the active ones.
+
+    Returns its squared distance from them, and the least that is safe to divide by.
+    """
     for i in range(n):
         scratch[i] = gram[atom, atoms[i]]
-    return max(
-        gram[atom, atom] - _solve(root, n, is_triangular, scratch, shares), _DEPENDENT
-    )
+    distance = gram[atom, atom] - _solve(root, n, is_triangular, scratch, shares)
+    squares = filled(_ZERO)
+    for j in range(0, n, DOUBLES):
+        squares += load(shares, j) * load(shares, j)
+    return max(distance, 0.0), _DEPENDENT * (1 + total(squares))
 
 
 @step
@@ -144,8 +150,10 @@ def start_from_guess(
     n = 0
     for atom in guessed:
         if guess[atom] != 0 and n < len(atoms) - 1:
-            distance = _project(gram, root, atoms, n, True, atom, scratch, values)
-            if distance > _CROWDED:
+            distance, least = _project(
+                gram, root, atoms, n, True, atom, scratch, values
+            )
+            if distance > max(least, _CROWDED):
                 _extend(root, n, values, distance)
                 atoms[n], signs[n] = atom, 1.0 if guess[atom] > 0 else -1.0
                 n += 1
@@ -188,8 +196,10 @@ def add_atom(
     """
     size = 0.0
     while True:
-        distance = _project(gram, root, atoms, n, not keep_signs, atom, scratch, shares)
-        length, blocker = violation / distance, -1
+        distance, least = _project(
+            gram, root, atoms, n, not keep_signs, atom, scratch, shares
+        )
+        length, blocker = violation / max(distance, least), -1
         for first in range(0, n if keep_signs else 0, DOUBLES):
             rates = sign * load(shares, first) * load(signs, first)
             if holds_anywhere(length * rates > abs(load(values, first))):
@@ -197,13 +207,13 @@ def add_atom(
                     rate = sign * shares[i] * signs[i]
                     if abs(values[i]) < length * rate:
                         length, blocker = abs(values[i]) / rate, i
-        if blocker < 0 and size == 0 and distance <= _DEPENDENT:
+        if blocker < 0 and size == 0 and distance <= least:
             return n, False
         for i in range(0, n, DOUBLES):
             store(values, i, load(values, i) - length * sign * load(shares, i))
         size += length
         if blocker < 0:
-            _extend(root, n, shares, distance)
+            _extend(root, n, shares, max(distance, least))
             atoms[n], signs[n], values[n] = atom, sign, sign * size
             return n + 1, True
         violation -= length * distance

@@ -173,8 +173,8 @@ def spans(start: int, stop: int, size: int) -> list[slice]:
 
 def stack_rows(blocks: list[Array]) -> Array:
     """Join blocks of rows, dense or sparse."""
-    if sparse.issparse(blocks[0]):
-        return sparse.vstack(blocks, format="csr")
+    if any(map(sparse.issparse, blocks)):
+        return sparse.vstack(list(map(to_csr, blocks)), format="csr")
     return namespace(blocks[0]).concat(blocks)
 
 

@@ -8,20 +8,22 @@ import numpy as np
 
 from skufldl._core.arrays import (
     Array,
+    as_float64,
     at_least,
+    identity,
     like,
     namespace,
     zeros,
 )
 from skufldl._core.atoms import pick_rows
-from skufldl._core.backprop import AutoencoderProblem, Weights
+from skufldl._core.backprop import AutoencoderProblem, Weights, sigmoid_layer
 from skufldl._core.lbfgs import minimize
 from skufldl._core.preconditioning import (
     SAMPLE_ROWS,
     PrincipalAxes,
     autoencoder_inverse,
 )
-from skufldl._core.progress import Objective, Report, has_settled
+from skufldl._core.progress import Objective, Report, StoppingRule
 from skufldl._core.streams import Lesson, Pace
 
 # Steps on each subset, before the number of rows doubles.
@@ -32,6 +34,10 @@ _INITIAL_SPREAD = 1.5
 STREAM_PACE, _STEPS_PER_BATCH = Pace(batch_size=2048, replay=0.8), 4
 # After this many updates, the share of its way that an update goes falls as 1/t.
 _FULL_UPDATES = 12
+# A whole fit counts as up to this many, so that one batch cannot overturn it.
+_SETTLED_UPDATES = 200
+# As a share of the codes' variance. Any small value does, since training follows.
+_DECODER_RIDGE = 0.1
 
 
 def _logit(values: Array) -> Array:
@@ -65,6 +71,23 @@ def initial_weights(
     )
 
 
+def with_fitted_decoder(
+    problem: AutoencoderProblem, weights: Weights, sample: Array
+) -> Weights:
+    """Keep the encoder, and regress a new decoder on its codes of standardised rows."""
+    xp, targets = namespace(sample), as_float64(sample)
+    hidden = sigmoid_layer(targets, weights.encoder.T, weights.encoder_bias)
+    if problem.sigmoid_output:
+        targets = _logit(problem.mean + problem.scale * targets)
+    activity, level = xp.mean(hidden, axis=0), xp.mean(targets, axis=0)
+    hidden -= activity
+    gram = hidden.T @ hidden
+    ridge = _DECODER_RIDGE * (float(xp.mean(xp.linalg.diagonal(gram))) or 1.0)
+    gram += ridge * identity(gram, gram.shape[0])
+    decoder = xp.linalg.solve(gram, hidden.T @ targets)
+    return weights._replace(decoder=decoder, decoder_bias=level - activity @ decoder)
+
+
 def train_autoencoder(
     problem: AutoencoderProblem,
     lesson: Lesson,
@@ -82,7 +105,7 @@ def train_autoencoder(
         like(axes.sample, start.flatten()),
         [] if lesson.resume else _strides(len(rows), lesson.max_iter),
         lesson.max_iter,
-        partial(has_settled, baseline=d / 2, tol=lesson.tol),
+        StoppingRule(lesson.tol, baseline=d / 2),
         report,
         rows.workers,
     )
@@ -95,12 +118,15 @@ def follow_stream(
     axes: PrincipalAxes,
     weights: Weights,
     report: Report,
+    n_trained: int,
 ) -> tuple[Weights, bool]:
     """Take a few steps on each mini-batch, and move part of the way that they went.
 
     The steps' line search needs no learning rate, and the parts average out the noise.
+    Weights that `n_trained` iterations of a fit have settled move less.
     """
     n_done = STREAM_PACE.n_updates(lesson.n_seen) - lesson.max_iter
+    n_done = max(n_done, min(n_trained, _SETTLED_UPDATES))
     batches = lesson.rows.batches(STREAM_PACE.batch_size, lesson.rng)
     for update, batch in enumerate(islice(batches, lesson.max_iter), n_done):
         steps: list[Objective] = []

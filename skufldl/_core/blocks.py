@@ -22,8 +22,11 @@ from skufldl._core.arrays import (
     beside,
     cast,
     float_dtype,
+    namespace,
     on_host,
+    stack_rows,
     take_rows,
+    to_csr,
     to_dense,
 )
 from skufldl._core.memory import allocate
@@ -240,6 +243,12 @@ class Rows:
     def gather(self) -> Array:
         """Return all the rows as one array. Meant for a sample."""
         return self._read(slice(0, len(self)))
+
+    def copy(self) -> Array:
+        """Return the rows as a new array, which is sparse if the data is."""
+        if sparse.issparse(self.data):
+            return stack_rows(list(self.map(to_csr)))
+        return namespace(self.data).asarray(self.gather(), copy=True)
 
 
 @contextmanager

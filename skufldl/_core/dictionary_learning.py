@@ -33,7 +33,7 @@ from skufldl._core.dictionary_updates import (
     forget_atoms,
 )
 from skufldl._core.penalty import Penalty
-from skufldl._core.progress import Objective, Report, step_until_settled
+from skufldl._core.progress import Objective, Report, StoppingRule, step_until_settled
 from skufldl._core.sparse_products import sum_products
 from skufldl._core.streams import Lesson
 from skufldl._core.threads import Workers
@@ -118,7 +118,7 @@ class DictionaryLearner:
     @property
     def state(self) -> dict[str, Any]:
         """What a later learner needs, besides `result`, to go on from here."""
-        names = "dictionary", "n_steps", "memory", "idle_rows"
+        names = "dictionary", "n_steps", "memory", "idle_rows", "dead"
         return {name: getattr(self, name) for name in names}
 
     def learn(self, lesson: Lesson, batch_size: int, report: Report) -> bool:
@@ -133,20 +133,30 @@ class DictionaryLearner:
         if self.penalty.groups.size > 1:
             min_steps = max(min_steps, _STEPS_TO_ORDER)
 
-        def score() -> float:
-            encode = self._coding().judge(self.result, rows.workers)
-            problem = self.result, self.penalty, self.weight_decay
+        def score(atoms: Array) -> float:
+            encode = self._coding().judge(atoms, rows.workers)
+            problem = atoms, self.penalty, self.weight_decay
             return coding_objective(monitor, encode, *problem).total
 
         settled = step_until_settled(
+            self,
             (self._step(batch, horizon, rng) for batch in batches),
             score,
+            StoppingRule(lesson.tol, baseline=d / 2),
             _RECIPE_STEPS if self.scipy_solver else min_steps,
-            d / 2,
-            lesson.tol,
+            len(rows) / batch_size,
             report,
         )
         return settled or bool(self.scipy_solver and lesson.max_iter <= _RECIPE_STEPS)
+
+    def snapshot(self) -> Array:
+        """Return `result`, which no step changes in place."""
+        return self.result
+
+    def restore(self, model: Array) -> None:
+        """Go back to an earlier `result`."""
+        self.result = self.dictionary = model
+        self.memory = {}
 
     def _coding(self) -> RoughCoding:
         effort = min(1.0, self.n_steps / _STEPS_TO_FULL_EFFORT)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from skufldl._core.arrays import spans
+from skufldl._core.arrays import spans, stack_rows
 from skufldl._core.greedy import greedy_codes
 from skufldl._core.lanes import aligned_zeros, padded
 from skufldl._core.penalty import Penalty
@@ -81,11 +81,16 @@ class LassoSolver:
     ) -> sparse.csr_array:
         """Return the exact codes, so that `on_miss` is never called.
 
-        Pursuit stops at a squared `error`, if given.
+        Pursuit stops at a squared `error`, if given. The few float32 rows that
+        rounding may have misled are solved again in float64.
         """
         k, count = self._n_atoms, self._penalty.n_nonzero
         if missing is None:
-            correlations, inverse_norms = X @ self._atoms.T, self._inverse_norms[None]
+            inverse_norms = self._inverse_norms[None]
+            if X.dtype == self._atoms.dtype:
+                correlations = X @ self._atoms.T
+            else:
+                correlations = X @ self._columns * inverse_norms
             rank, unused = np.full(len(X), min(k, X.shape[1])), np.empty((0, 0))
             geometry = self._gram, self._rough_gram, unused, unused > 0
         else:
@@ -99,11 +104,19 @@ class LassoSolver:
         max_active = rank + 1 if count is None else np.minimum(count, rank)
         enough = np.empty(0) if error is None else np.vecdot(X, X, dtype="f8") - error
         alpha, positive = self._penalty.alpha, self._penalty.positive
+        is_delicate = np.zeros(len(X), bool)
         search = partial(
             pursue, correlations, inverse_norms, *geometry,
-            alpha, positive, max_active, enough,
+            alpha, positive, max_active, enough, is_delicate,
         )  # fmt: skip
-        return self._collect(search, X, int(max_active.sum()))
+        codes = self._collect(search, X, int(max_active.sum()))
+        if X.dtype == np.float64 or not is_delicate.any():
+            return codes
+        holes = None if missing is None else missing[is_delicate]
+        exact = self.solve(X[is_delicate].astype(np.float64), holes, error)
+        places = np.arange(len(X))
+        places[is_delicate] = len(X) + np.arange(exact.shape[0])
+        return stack_rows([codes, exact.astype(X.dtype)])[places]
 
     def approximate(
         self, X: np.ndarray, missing: np.ndarray | None = None

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Protocol, TypeVar
 
 from skufldl._core.arrays import Array, as_float64, namespace
-from skufldl._core.progress import Objective, Report
+from skufldl._core.progress import Objective, Report, StoppingRule
 from skufldl._core.threads import ONE_THREAD, Workers
 
 # More pairs than this did not save steps on a preconditioned problem.
@@ -93,7 +93,7 @@ def minimize(
     point: Array,
     first_strides: Sequence[int],
     max_iter: int,
-    has_settled: Callable[[float, float], bool],
+    rule: StoppingRule,
     report: Report,
     workers: Workers,
 ) -> tuple[Array, bool]:
@@ -128,7 +128,7 @@ def minimize(
             totals.append(here.objective.total)
             halfway = totals[len(totals) // 2]
             if found is None or (
-                len(totals) >= _MIN_STEPS and has_settled(halfway, totals[-1])
+                len(totals) >= _MIN_STEPS and rule.is_met(halfway, totals[-1], n_steps)
             ):
                 return point, True
     return point, False

@@ -15,14 +15,10 @@ from skufldl._core.arrays import (
     namespace,
     on_host,
     row_dots,
-    squared_norm,
     zero_missing,
 )
 from skufldl._core.blocks import Rows
 
-_BULK_ROWS, _BULK_SHARE = 512, 0.97
-# Very wide rows, such as sparse text, are sampled more sparingly.
-_MIN_BULK_ROWS, _BULK_ENTRIES = 64, 2**23
 # At these scales, and with a mean within this many deviations, float32 is enough.
 _PLAIN_SCALES, _PLAIN_OFFSET = (1e-15, 1e15), 10
 
@@ -39,30 +35,42 @@ class Moments(NamedTuple):
 
 def measure_moments(rows: Rows) -> Moments:
     """Summarise the rows in one pass."""
-    # Measured from one of its own entries, a constant column is exactly zero.
-    origin = zero_missing(as_float64(rows.first()))[0, :]
+    return measure_about(rows, zero_missing(as_float64(rows.first()))[0, :])[0]
+
+
+def measure_about(rows: Rows, origin: Array) -> tuple[Moments, float]:
+    """Return the moments, and the largest distance of a row from `origin`.
+
+    If `origin` is made of the columns' own entries, a constant column is exactly zero.
+    """
     summarise = partial(_summarise, origin=origin)
-    (parts,) = rows.reduce(lambda some: ([reduce(merge_moments, some.map(summarise))],))
-    moments = reduce(merge_moments, parts)
-    return moments._replace(mean=origin + moments.mean)
+    (parts,) = rows.reduce(lambda some: ([reduce(_merge, some.map(summarise))],))
+    moments, farthest = reduce(_merge, parts)
+    return moments._replace(mean=origin + moments.mean), farthest
 
 
-def _summarise(block: Array, origin: Array) -> Moments:
+@np.errstate(over="ignore", invalid="ignore")  # A sentinel may be the largest float.
+def _summarise(block: Array, origin: Array) -> tuple[Moments, float]:
     xp, deviations = namespace(block), as_float64(block) - origin
     low, high = float(xp.min(block)), float(xp.max(block))
+    counts = 0 * origin + block.shape[0]
     if math.isnan(low):
-        known = ~xp.isnan(block)
+        known, deviations = ~xp.isnan(block), zero_missing(deviations)
         counts = xp.sum(as_float64(known), axis=0)
         low = float(xp.min(xp.where(known, block, xp.inf)))
         high = float(xp.max(xp.where(known, block, -xp.inf)))
-        mean = xp.sum(zero_missing(deviations), axis=0) / at_least(counts, 1.0)
-        deviations = zero_missing(deviations - mean)
-    else:
-        counts = 0 * origin + block.shape[0]
-        mean = xp.ones_like(deviations[:, 0]) @ deviations / counts  # Fast if narrow.
-        deviations -= mean
-    variance = float(squared_norm(deviations)) / max(float(xp.sum(counts)), 1)
-    return Moments(mean, variance, counts, low, high)
+    sums = xp.ones_like(deviations[:, 0]) @ deviations  # Fast if narrow.
+    mean, squares = sums / at_least(counts, 1.0), row_dots(deviations, deviations)
+    scatter = max(float(xp.sum(squares) - sums @ mean), 0.0)
+    variance = scatter / max(float(xp.sum(counts)), 1)
+    return Moments(mean, variance, counts, low, high), math.sqrt(float(xp.max(squares)))
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def _merge(
+    first: tuple[Moments, float], second: tuple[Moments, float]
+) -> tuple[Moments, float]:
+    return merge_moments(first[0], second[0]), max(first[1], second[1])
 
 
 def merge_moments(first: Moments, second: Moments) -> Moments:
@@ -78,20 +86,6 @@ def merge_moments(first: Moments, second: Moments) -> Moments:
         min(first.low, second.low),
         max(first.high, second.high),
     )
-
-
-def bulk_variance(rows: Rows) -> float:
-    """Return a generous bound on the variance of all but the most extreme rows.
-
-    It comes from distances within pairs of rows, which no outlier elsewhere shifts.
-    """
-    n_rows = min(_BULK_ROWS, max(_MIN_BULK_ROWS, _BULK_ENTRIES // rows.data.shape[1]))
-    xp, sample = namespace(rows.data), rows.thinned(math.ceil(len(rows) / n_rows))
-
-    block, half = as_float64(sample.gather()), len(sample) // 2
-    differences = zero_missing(block[:half, :] - block[half : 2 * half, :])
-    ordered = xp.sort(row_dots(differences, differences)) / (2 * block.shape[1])
-    return float(ordered[int(_BULK_SHARE * ordered.shape[0]) - 1])
 
 
 def remove_row_means(block: Array) -> Array:

@@ -40,6 +40,9 @@ _GUESS_TOLERANCE = 0.15
 # A scan of all atoms is dear, so the lasso also adds those this near to the worst.
 _RUNNER_UP = 0.3
 _TINY = 1e-300
+# Beside a row's largest correlation: float32 blurs a threshold below the first, and
+# coefficients above the second cancel, which amplifies its rounding.
+_LEAST_THRESHOLD, _MAX_GROWTH = 1e-4, 100
 # The rows of a row's problem in single precision, and of the screen's result.
 _CORRELATIONS, _THRESHOLDS, _EXCESS = range(3)
 
@@ -159,6 +162,17 @@ def _fill_partial_gram(
         rough_gram[atom, j] = gram[j, atom] = gram[atom, j]
 
 
+@step
+def _is_delicate(row: Row, atoms: np.ndarray, values: np.ndarray, n: int) -> bool:
+    """Tell whether float32's rounding of the correlations could have shaped a code."""
+    top = largest = bar = 0.0
+    for i in range(n):
+        top = max(top, abs(correlation(row, atoms[i])))
+        largest = max(largest, abs(values[i]))
+        bar = max(bar, threshold(row, atoms[i]))
+    return largest > _MAX_GROWTH * top or 0 < bar < _LEAST_THRESHOLD * top
+
+
 @kernel
 def pursue(
     correlations: np.ndarray,
@@ -171,12 +185,14 @@ def pursue(
     positive: bool,
     max_active: np.ndarray,
     enough: np.ndarray,
+    is_delicate: np.ndarray,
     codes: tuple[np.ndarray, np.ndarray, np.ndarray],
 ) -> None:
     """Write each row's code to the three arrays of a CSR matrix.
 
     An `alpha` above zero gives the lasso. Zero gives matching pursuit, which ends when
     a row has `max_active` atoms or its code explains `enough` of its squared norm.
+    `is_delicate` is set for the rows that need their correlations in float64.
 
     `correlations`, `gram` and its float32 copy are of the atoms scaled to unit norm,
     and padded with zeros to whole vectors. If `seen` has rows, it marks each row's
@@ -247,6 +263,7 @@ def pursue(
             if not improved:
                 break
 
+        is_delicate[number] = _is_delicate(row, atoms, values, n)
         first = starts[number]
         starts[number + 1] = first + n
         for i in range(n):

@@ -1,6 +1,7 @@
 """Sigmoid layers under a softmax: the cross-entropy, its gradient, and training."""
 
 import itertools
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -8,18 +9,25 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from scipy.special import log_softmax, softmax
+from scipy.stats import entropy
 
 from skufldl._core.arrays import squared_norm
 from skufldl._core.backprop import sigmoid_layer, sigmoid_slope
 from skufldl._core.blocks import Rows
 from skufldl._core.lbfgs import minimize
 from skufldl._core.preconditioning import SAMPLE_ROWS, LayerInverse, PrincipalAxes
-from skufldl._core.progress import Objective, Report, has_settled
+from skufldl._core.progress import Objective, Report, StoppingRule
 
 Layer: TypeAlias = tuple[np.ndarray, np.ndarray]  # Weights (out, in), and bias.
 
 # Once most rows are classified surely, few of them carry all the curvature.
 _CURVATURE_ROWS = 4 * SAMPLE_ROWS
+# Until the softmax has learned something, no gradient holds the lower layers up against
+# their decay, and they would collapse. So the first steps have this share of it.
+_WARM_UP_STEPS, _WARM_UP_DECAY = 15, 0.01
+# A network can stall with some classes learned and others not begun. That ends no fit
+# early while the objective is above this share of the labels' entropy.
+_PLATEAU = 0.1
 
 
 class _Evaluation(NamedTuple):
@@ -58,9 +66,9 @@ class SoftmaxNetwork:
         return layers
 
     def evaluate(
-        self, point: np.ndarray, rows: Rows, labels: np.ndarray
+        self, point: np.ndarray, _stride: int, rows: Rows, labels: np.ndarray
     ) -> _Evaluation:
-        """Return the objective and its gradient, from one pass over the rows."""
+        """Return the objective and its gradient, from one pass over all the rows."""
         layers = self.unflatten(point)
 
         def sums(X: np.ndarray, y: np.ndarray) -> tuple[float, np.ndarray]:
@@ -129,6 +137,11 @@ class SoftmaxNetwork:
         )
 
 
+def label_entropy(labels: np.ndarray) -> float:
+    """Return the cross-entropy of predicting the classes' shares for every row."""
+    return float(entropy(np.bincount(labels)))
+
+
 def train_network(
     layers: list[Layer],
     decays: list[float],
@@ -141,17 +154,19 @@ def train_network(
 ) -> tuple[list[Layer], bool]:
     """Train on standardised rows; return the layers, and whether they converged."""
     axes = PrincipalAxes(rows.sample(_CURVATURE_ROWS, rng).gather(), rng)
-    network = SoftmaxNetwork(
-        [axes.sample.shape[1], *(len(bias) for _, bias in layers)], decays
-    )
-    point, converged = minimize(
-        lambda point, _: network.evaluate(point, rows, labels),
-        partial(network.inverse_curvature, axes, rng),
-        _flatten(layers).astype(axes.sample.dtype),
-        [],
-        max_iter,
-        partial(has_settled, baseline=np.log(network.widths[-1]), tol=tol),
-        report,
-        rows.workers,
-    )
+    widths = [axes.sample.shape[1], *(len(bias) for _, bias in layers)]
+    point = _flatten(layers).astype(axes.sample.dtype)
+    is_convex = len(layers) == 1
+    n_warm_up = 0 if is_convex else min(_WARM_UP_STEPS, max_iter // 4)
+    rule = StoppingRule(tol, label_entropy(labels), math.inf if is_convex else _PLATEAU)
+    for share, n_steps, stop in (
+        (_WARM_UP_DECAY, n_warm_up, rule._replace(tol=0)),
+        (1.0, max_iter - n_warm_up, rule),
+    ):
+        network = SoftmaxNetwork(widths, [share * decay for decay in decays])
+        point, converged = minimize(
+            partial(network.evaluate, rows=rows, labels=labels),
+            partial(network.inverse_curvature, axes, rng),
+            point, [], n_steps, stop, report, rows.workers,
+        )  # fmt: skip
     return network.unflatten(point), converged

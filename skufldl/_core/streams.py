@@ -7,20 +7,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from skufldl._core.arrays import Array, namespace
+from skufldl._core.arrays import Array, stack_rows
 from skufldl._core.blocks import Rows
 from skufldl._core.moments import Moments, merge_moments
+from skufldl._core.outliers import bound_outliers
 
 # Recent rows top up small batches. A batch this large needs none.
 _HELD_ROWS = 4096
-# A start from fewer rows than this is made again each time that their number doubles.
-SOUND_START = 1024
-# Fewer rows than this settle nothing.
-_TINY = 20
-# A first batch misled if the second changes the variance by this factor.
-_MISLEADING = 2.0
-# Rows have no say in a start beside this many times as many.
-_DWARFED = 20
+# A start from fewer rows than this is made again when their number has doubled.
+_SOUND_START = 1024
+NEVER = sys.maxsize
+
+
+class Start(NamedTuple):
+    """What a lesson goes on from, besides the model's public weights."""
+
+    optimizer: dict[str, Any]  # Empty, if it must be rebuilt from those weights.
+    n_steps: int  # The age of a rebuilt optimiser, which sets its rates.
+    moments: Moments  # Of rows that the weights suit, which may be in other units.
 
 
 class Lesson(NamedTuple):
@@ -62,78 +66,57 @@ class Stream:
     summary: tuple[Any, ...] = ()  # The fields of `moments`.
     n_seen: int = 0
     n_taught: int = 0  # `n_seen` at the last lesson
-    n_at_start: int = 0  # `n_seen` at the last fresh start
-    is_provisional: bool = True  # Whether learning may yet start afresh.
+    next_start: int = 0  # `n_seen` at which learning starts afresh, or `NEVER`
     held: list[Array] = field(default_factory=list)
 
     @classmethod
     def after(cls, lesson: Lesson) -> "Stream":
         """Return the stream that goes on from a whole `fit`."""
-        n = lesson.n_seen
-        return cls(tuple(lesson.moments), n, n, n, is_provisional=False)
+        if not lesson.moments.variance:
+            return cls()
+        return cls(tuple(lesson.moments), lesson.n_seen, lesson.n_seen, NEVER)
 
     @property
-    def moments(self) -> Moments:
+    def moments(self) -> Moments | None:
         """The moments of all the rows, each weighted by its place in the stream."""
-        return Moments(*self.summary)
-
-    @property
-    def is_tiny(self) -> bool:
-        """Whether the rows seen are so few that every batch starts afresh."""
-        return self.is_provisional and self.n_seen < _TINY
-
-    @property
-    def is_blank(self) -> bool:
-        """Whether it began with many rows, all alike, which are best forgotten."""
-        return self.is_provisional and not self.is_tiny and self.moments.variance == 0
-
-    def may_be_overturned(self, n_rows: int) -> bool:
-        """Tell whether that many rows could show that the earlier ones misled."""
-        return self.is_provisional and self.n_seen <= _DWARFED * n_rows
-
-    def merged(self, batch: Moments, n_rows: int) -> Moments:
-        """Return what `moments` would be after this batch."""
-        if not self.n_seen:
-            return batch
-        # Early rows fade, so that an odd beginning is forgotten.
-        counts = self.moments.counts * (self.n_seen / (self.n_seen + n_rows))
-        return merge_moments(self.moments._replace(counts=counts), batch)
+        return Moments(*self.summary) if self.summary else None
 
     def add(
         self, rows: Rows, moments: Moments, pace: Pace, rng: np.random.Generator
     ) -> Lesson | None:
-        """Take in a batch and the `merged` moments. Return a lesson, if one is due."""
-        restart = self._decide_on_restart(moments, len(rows))
-        if restart and self.n_seen <= len(rows) // _DWARFED:
-            self.held = []  # So few rows add nothing, and if odd would bend the start.
+        """Take in a batch and its moments. Return a lesson, if one is due."""
+        if (before := self.moments) is not None:
+            # Early rows fade, so that an odd beginning is forgotten.
+            counts = before.counts * (self.n_seen / (self.n_seen + len(rows)))
+            moments = merge_moments(before._replace(counts=counts), moments)
+        if not moments.variance and self.next_start != NEVER:
+            # Rows that are all alike count as one.
+            rows = rows.take(np.arange(1))
+            self.n_seen, self.next_start, self.held = 0, 0, []
         self.summary, self.n_seen = tuple(moments), self.n_seen + len(rows)
-        if restart:
-            self.n_at_start, self.n_taught = self.n_seen, 0
-        n_updates = pace.n_updates(self.n_seen) - pace.n_updates(self.n_taught)
-        capacity = max(_HELD_ROWS, 2 * pace.batch_size)
-        if len(rows) < capacity:
-            xp = namespace(rows.data)
-            self.held = [*self.held, xp.asarray(rows.gather(), copy=True)]
-            if not n_updates:
-                return None
-            recent = xp.concat(self.held)
-            if recent.shape[0] < min(self.n_seen // 2, pace.batch_size) and not restart:
-                return None
-            self.held = [recent[-min(capacity, recent.shape[0]) :, :]]
-            n_rows = max(n_updates * pace.batch_size, self.n_seen - self.n_taught)
-            rows = Rows(recent[-min(n_rows, recent.shape[0]) :, :], rows.workers)
-        self.n_taught = self.n_seen
+        if restart := self.n_seen >= self.next_start:
+            self.n_taught = 0
+            self.next_start = 2 * self.n_seen if self.n_seen < _SOUND_START else NEVER
         # Each lesson has its own random numbers, though `random_state` is the same.
         rng = np.random.default_rng([int(rng.integers(2**32)), self.n_seen])
+        n_updates = pace.n_updates(self.n_seen) - pace.n_updates(self.n_taught)
+        capacity = max(_HELD_ROWS, 2 * pace.batch_size)
+        if len(rows) >= capacity:
+            self.held = [rows.sample(capacity, rng).copy()]
+        else:
+            self.held = [*self.held, rows.copy()]
+            n_held = sum(part.shape[0] for part in self.held)
+            if not n_updates or n_held < min(self.n_seen // 2, pace.batch_size):
+                return None
+            recent = stack_rows(self.held)
+            self.held = [recent[-min(capacity, n_held) :, :]]
+            n_rows = max(n_updates * pace.batch_size, self.n_seen - self.n_taught)
+            rows = Rows(recent[-min(n_rows, n_held) :, :], rows.workers)
+        if restart:  # The first few rows came too early to tell outliers among them.
+            rows, anew, *_ = bound_outliers(rows)
+            low, high = max(moments.low, anew.low), min(moments.high, anew.high)
+            moments = anew._replace(low=low, high=high)
+            self.summary = tuple(moments)
+            self.held = [rows.copy()] if len(rows) < capacity else self.held
+        self.n_taught = self.n_seen
         return Lesson(rows, moments, self.n_seen, not restart, n_updates, 0, rng, True)
-
-    def _decide_on_restart(self, moments: Moments, n_rows: int) -> bool:
-        if self.is_tiny or not self.is_provisional:
-            return self.is_tiny
-        low, high = sorted([self.moments.variance, moments.variance])
-        if high > _MISLEADING * low and self.may_be_overturned(n_rows):
-            return True
-        if self.n_at_start < SOUND_START:
-            return self.n_seen + n_rows >= 2 * self.n_at_start
-        self.is_provisional = False
-        return False

@@ -15,6 +15,7 @@ import numpy as np
 from skufldl._core.arrays import (
     Array,
     at_least,
+    cast,
     eigh,
     namespace,
     on_host,
@@ -29,11 +30,11 @@ from skufldl._core.atoms import REDRAW_ROWS, Redraw, noisy_atoms, pick_rows
 from skufldl._core.backprop import Weights
 from skufldl._core.blocks import Rows
 from skufldl._core.preconditioning import SAMPLE_ROWS
-from skufldl._core.progress import Objective, Report, step_until_settled
+from skufldl._core.progress import Objective, Report, StoppingRule, step_until_settled
 from skufldl._core.sparse_products import times
 from skufldl._core.streams import Lesson
 from skufldl._core.top_codes import top_codes
-from skufldl._core.topk_network import Network, mean_error
+from skufldl._core.topk_network import Network, count_firings, mean_error
 
 # The length of a typical first step for a row of each parameter, in its own units.
 _RATES = {
@@ -65,7 +66,7 @@ _MIN_ROWS_TO_CENTRE = 32
 _AXES_ROWS = 8192  # Enough to find the axes.
 # Turning wide rows costs more than it saves, unless there are as many latents.
 _ALWAYS_TURNED, _MAX_TURNED = 1024, 4096
-_HELD_OUT_SHARE, _MAX_HELD_OUT, _MIN_HELD_OUT = 0.1, 4096, 50
+_HELD_OUT_SHARE, _MAX_HELD_OUT = 0.1, 4096
 
 
 def _find_axes(rows: Rows, k: int) -> dict[str, Array]:
@@ -89,7 +90,7 @@ def initial_state(
     """Start each atom near a row, and the encoder as the decoder's transpose."""
     frame = _find_axes(rows.sample(_AXES_ROWS, rng), k)
     sample = rows.sample(max(k, SAMPLE_ROWS), rng).gather()
-    xp, d, axes = namespace(sample), sample.shape[1], frame.get("axes")
+    xp, axes = namespace(sample), frame.get("axes")
     sample = _turn(axes, sample)
     chosen = pick_rows(sample, k, rng) * frame["damping"]
     # The noise is added in the data's own frame, where the axes' signs have no say.
@@ -99,22 +100,73 @@ def initial_state(
     # The one gain that best undoes the overlap of the atoms that fire together.
     rebuilt = times(top_codes(sample @ decoder.T, zeros(sample, k), count), decoder)
     gain = float(xp.sum(rebuilt * sample)) / (float(squared_norm(rebuilt)) or 1.0)
+    gains = zeros(sample, k, 1) + gain
+    return _state_around({"decoder": decoder, "gain": gains}) | frame
+
+
+def state_from_weights(
+    rows: Rows, weights: Weights, count: int, n_steps: int, rng: np.random.Generator
+) -> dict[str, Array]:
+    """Return a state that has these weights, as if `n_steps` had led to them."""
+    rows, xp = rows.sample(_AXES_ROWS, rng), namespace(rows.data)
+    weights = Weights(*(cast(part, xp.float32) for part in weights))
+    frame = _find_axes(rows, weights.encoder.shape[0])
+    turn = partial(_turn, frame.get("axes"))
+    # An atom's length moves to its latent's encoder.
+    lengths = xp.sqrt(row_dots(weights.decoder, weights.decoder))[:, None]
+    encoder, decoder = turn(lengths * weights.encoder), turn(unit_rows(weights.decoder))
+    centre = turn(weights.decoder_bias[None, :])
+    gain = row_dots(encoder, decoder)[:, None]
+    parameters = {
+        "decoder": decoder,
+        "gain": gain,
+        "offset": encoder - gain * decoder,
+        "bias": lengths * weights.encoder_bias[:, None] - encoder @ centre.T,
+        "centre": centre,
+    }
+    state = _state_around(parameters) | frame
+    state["steps"] += n_steps
+    state["frequency"] += to_numpy(count_firings(rows, weights, count)) / len(rows)
+    return state
+
+
+def _state_around(parameters: dict[str, Array]) -> dict[str, Array]:
+    """Fill in zeros for the other parameters, and for the optimiser's memory."""
+    decoder = parameters["decoder"]
+    k, d = decoder.shape
     shapes = {
         "offset": (k, d),
-        "gain": (k, 1),
         "bias": (k, 1),
         "emphasis": (1, d),
         "velocity": (k, d),
         "centre": (1, d),
     }
-    state = {name: zeros(sample, *shape) for name, shape in shapes.items()}
-    state["decoder"] = decoder
-    state["gain"] += gain
+    state = {name: zeros(decoder, *shape) for name, shape in shapes.items()}
+    state |= parameters
     for name in _RATES:
-        state[f"mean {name}"] = xp.asarray(state[name], copy=True)
-        state[f"power {name}"] = zeros(sample, state[name].shape[0], 1)
+        state[f"mean {name}"] = namespace(decoder).asarray(state[name], copy=True)
+        state[f"power {name}"] = zeros(decoder, state[name].shape[0], 1)
     counters = {"idle": np.zeros(k, np.int64), "steps": np.zeros((), np.int64)}
-    return state | frame | counters | {"frequency": np.zeros(k)}
+    return state | counters | {"frequency": np.zeros(k)}
+
+
+def copy_of(state: dict[str, Array]) -> dict[str, Array]:
+    """Return a state that a trainer may change without touching this one."""
+    return {
+        name: namespace(part).asarray(part, copy=True) for name, part in state.items()
+    }
+
+
+def _averaged_weights(state: dict[str, Array], back: Array = None) -> Weights:
+    """Return a plain autoencoder's weights, turned `back` from the axes if given."""
+    mean = {name: state[f"mean {name}"] for name in _RATES}
+    encoder = mean["gain"] * mean["decoder"] + mean["offset"]
+    encoder *= namespace(encoder).exp(mean["emphasis"])
+    bias = mean["bias"][:, 0] + encoder @ mean["centre"][0, :]
+    encoder, decoder, centre = (
+        _turn(back, part) for part in (encoder, mean["decoder"], mean["centre"])
+    )
+    return Weights(encoder, bias, unit_rows(decoder), 1 * centre[0, :])
 
 
 class TopKTrainer:
@@ -126,33 +178,36 @@ class TopKTrainer:
         self.state, self._count, self._rng = state, count, rng
         self._encoder = state["gain"] * state["decoder"] + state["offset"]
 
-    def weights(self, turn_back: bool = True) -> Weights:
+    def snapshot(self) -> dict[str, Array]:
+        """Return the running averages of the parameters and of the firings."""
+        names = "frequency", *(f"mean {name}" for name in _RATES)
+        return copy_of({name: self.state[name] for name in names})
+
+    def restore(self, model: dict[str, Array]) -> None:
+        """Go back to an earlier `snapshot`."""
+        self.state |= model | copy_of({name: model[f"mean {name}"] for name in _RATES})
+        self._refresh_encoder(slice(None))
+
+    def weights(self) -> Weights:
         """Return the running average of the weights, as a plain autoencoder's."""
-        mean = {name: self.state[f"mean {name}"] for name in _RATES}
-        encoder = mean["gain"] * mean["decoder"] + mean["offset"]
-        encoder *= namespace(encoder).exp(mean["emphasis"])
-        bias = mean["bias"][:, 0] + encoder @ mean["centre"][0, :]
-        back = self.state["axes"].T if turn_back and "axes" in self.state else None
-        encoder, decoder, centre = (
-            _turn(back, part) for part in (encoder, mean["decoder"], mean["centre"])
-        )
-        return Weights(encoder, bias, unit_rows(decoder), 1 * centre[0, :])
+        back = self.state["axes"].T if "axes" in self.state else None
+        return _averaged_weights(self.state, back)
 
     def learn(self, lesson: Lesson, batch_size: int, report: Report) -> bool:
         """Train until the error of held-out rows settles; tell whether it did."""
         rows = lesson.rows.prepared(partial(_turn, self.state.get("axes")))
         rows, n = rows.for_visits(lesson.max_iter * batch_size), len(rows)
         n_held = min(_MAX_HELD_OUT, int(_HELD_OUT_SHARE * n)) if lesson.tol else 0
-        n_held *= n_held >= _MIN_HELD_OUT  # Fewer would say nothing; all rows then do.
         held = self._rng.choice(n, n_held, replace=False)
         monitor = rows.take(held) if n_held else rows
         batches = rows.batches(batch_size, self._rng, without=held)
         return step_until_settled(
+            self,
             map(self._step, islice(batches, lesson.max_iter)),
-            lambda: mean_error(monitor, self.weights(turn_back=False), self._count),
+            lambda means: mean_error(monitor, _averaged_weights(means), self._count),
+            StoppingRule(lesson.tol, baseline=self._encoder.shape[1] / 2),
             4 * len(monitor) / batch_size,
-            self._encoder.shape[1] / 2,
-            lesson.tol,
+            n / batch_size,
             report,
         )
 

@@ -11,9 +11,18 @@ from tqdm.auto import tqdm
 
 from skufldl._core.progress import Objective, Report
 from skufldl._estimator.parameters import check_integer, check_n_jobs, check_number
+from skufldl._estimator.saving import SavingMixin
+
+_FEWEST_STEPS_TO_LEARN = 50
 
 
-class FloatTransformer(TransformerMixin, BaseEstimator):
+def warn(estimator: object, message: str) -> None:
+    """Tell the user of a result that may be poor, and why."""
+    name = type(estimator).__name__
+    warnings.warn(f"{name} {message}", ConvergenceWarning, stacklevel=4)
+
+
+class FloatTransformer(SavingMixin, TransformerMixin, BaseEstimator):
     """A transformer that keeps float32 as float32, and gives float64 otherwise."""
 
     def __sklearn_tags__(self) -> Tags:
@@ -55,10 +64,16 @@ class IterativeMixin:
         converged = self._show(run, steps) if self.verbose else run(steps.append)
         self._record(steps)
         if not converged and self.max_iter and self.tol:
-            self._warn(
+            warn(
+                self,
                 f"did not converge in max_iter={self.max_iter} iterations; raise "
-                "max_iter or tol, or set tol=0 to run a fixed number."
+                "max_iter or tol, or set tol=0 to run a fixed number.",
             )
+
+    def _was_cut_short(self) -> bool:
+        """Tell whether so few steps were asked for that no result can be expected."""
+        is_fixed = not self.tol or not self.max_iter
+        return is_fixed and self.max_iter < _FEWEST_STEPS_TO_LEARN
 
     def _record(self, steps: list[Objective], extend: bool = False) -> None:
         self.n_iter_: int = len(steps) + (self.n_iter_ if extend else 0)
@@ -88,7 +103,3 @@ class IterativeMixin:
             converged = run(report)
             bar.total = bar.n
         return converged
-
-    def _warn(self, message: str) -> None:
-        name = type(self).__name__
-        warnings.warn(f"{name} {message}", ConvergenceWarning, stacklevel=3)

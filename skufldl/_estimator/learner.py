@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager
 from functools import partial
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.random import default_rng
@@ -18,28 +18,49 @@ from skufldl._core.blocks import Rows, open_rows
 from skufldl._core.memory import check_fits_in_memory
 from skufldl._core.moments import Moments, measure_moments
 from skufldl._core.progress import Objective, Report
-from skufldl._core.streams import Lesson, Pace, Stream
-from skufldl._estimator.base import IterativeMixin, RowTransformer
+from skufldl._core.streams import NEVER, Lesson, Pace, Start, Stream
+from skufldl._estimator.base import IterativeMixin, RowTransformer, warn
+from skufldl._estimator.checkpoint import Checkpoint
 from skufldl._estimator.lazy import lazy_on_dask
 from skufldl._estimator.parameters import check_option
+from skufldl._estimator.screening import (
+    have_other_units,
+    screen_batch,
+    screen_rows,
+)
+from skufldl._estimator.settings import has_changed, remember_settings
 from skufldl._estimator.validation import (
     check_floats,
-    check_no_jump,
     check_rows,
     check_same_library,
     check_width,
-    checked_moments,
-    spread_of,
     unchanged_on_failure,
 )
+
+# At this age an optimiser's steps no longer scramble good weights, yet still mend poor.
+_STEPS_WHEN_REBUILT = 100
+# Shares of the variance: left by a model that surely learned, explained by one that
+# did not.
+_CLEARLY_LEARNED, _NOTHING = 0.7, 1e-3
+_JUDGED_ROWS = 1024
+
+
+def _scatter(moments: Moments, n_rows: int) -> float:
+    """Return a row's mean squared distance from the mean, over its known entries."""
+    n_entries = float(namespace(moments.counts).sum(moments.counts))
+    return moments.variance * n_entries / n_rows
 
 
 class Learner(ClassNamePrefixFeaturesOutMixin, IterativeMixin, RowTransformer, ABC):
     """Base of the autoencoders and the coders."""
 
+    n_components: int | None
     warm_start: bool
     random_state: Any
     components_: Array
+
+    # The public attributes that training goes on from, each with its axes.
+    _weight_names: ClassVar[dict[str, str]] = {"components_": "kd"}
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn from unlabelled rows.
@@ -58,14 +79,16 @@ class Learner(ClassNamePrefixFeaturesOutMixin, IterativeMixin, RowTransformer, A
         """
         self._check_parameters()
         resume = self.warm_start and hasattr(self, "components_")
-        with unchanged_on_failure(self):
-            with self._open(X, "fit", reset=not resume) as rows:
-                moments, rng = self._measure(rows), default_rng(self.random_state)
-                lesson = Lesson(
-                    rows, moments, len(rows), resume, self.max_iter, self.tol, rng
-                )
-                self._train(partial(self._fit, lesson))
-            self._stream = vars(Stream.after(lesson))
+        with unchanged_on_failure(self), self._open(X, "fit", not resume) as given:
+            rows, moments = screen_rows(self, given)
+            rng, checkpoint = default_rng(self.random_state), self._last_checkpoint()
+            lesson = Lesson(
+                rows, moments, len(rows), resume, self.max_iter, self.tol, rng
+            )
+            self._train(partial(self._learn, lesson, checkpoint))
+            checkpoint.stream = Stream.after(lesson)
+            self._checkpoint = checkpoint.pack()
+            self._warn_if_poor(lesson, checkpoint.optimizer)
         return self
 
     def partial_fit(self, X: Any, y: Any = None) -> Self:
@@ -89,22 +112,25 @@ class Learner(ClassNamePrefixFeaturesOutMixin, IterativeMixin, RowTransformer, A
             The fitted estimator. If the batch is refused, it stays as it was.
         """
         self._check_parameters()
-        stream = Stream(**getattr(self, "_stream", {}))
+        is_fitted, checkpoint = hasattr(self, "components_"), self._last_checkpoint()
+        stream = checkpoint.stream
         with (
             unchanged_on_failure(self),
-            self._open(X, "partial_fit", reset=not stream.n_seen) as rows,
+            self._open(X, "partial_fit", reset=not is_fitted) as given,
         ):
-            stream = Stream() if stream.is_blank else stream
-            moments = stream.merged(self._measure(rows), len(rows))
-            if stream.n_seen:
-                self._check_batch(stream, moments, len(rows))
+            batch = screen_batch(self, given, stream.moments, stream.n_seen)
+            if batch is None:
+                return self
+            self._check_batch(batch[1], stream.n_seen)
+            if is_fitted and stream.next_start != NEVER and self._is_edited(checkpoint):
+                stream.next_start = NEVER
             rng = default_rng(self.random_state)
-            if lesson := stream.add(rows, moments, self._pace(), rng):
+            if lesson := stream.add(*batch, self._pace(), rng):
                 steps: list[Objective] = []
-                n_updates = lesson.max_iter if self.max_iter else 0
-                self._fit(lesson._replace(max_iter=n_updates), steps.append)
-                self._record(steps, extend=lesson.resume)
-            self._stream = vars(stream)
+                lesson = lesson if self.max_iter else lesson._replace(max_iter=0)
+                self._learn(lesson, checkpoint, steps.append)
+                self._record(steps, extend=lesson.resume and hasattr(self, "n_iter_"))
+            self._checkpoint = checkpoint.pack()
         return self
 
     @lazy_on_dask
@@ -165,11 +191,7 @@ class Learner(ClassNamePrefixFeaturesOutMixin, IterativeMixin, RowTransformer, A
             At most 1. Rows without variance score 1 if rebuilt exactly, or else 0.
         """
         with self._open(X, "score") as rows:
-            error = 2 * self._objective(rows).reconstruction
-            moments = measure_moments(rows)
-        n_entries = float(namespace(moments.counts).sum(moments.counts))
-        variance = moments.variance * n_entries / len(rows)
-        return 1 - error / variance if variance else float(error == 0)
+            return self._explained(rows)
 
     def objective(self, X: Any) -> Objective:
         """Return the terms of the training objective on these rows.
@@ -205,12 +227,83 @@ class Learner(ClassNamePrefixFeaturesOutMixin, IterativeMixin, RowTransformer, A
         shape = n_components, n_products + self.n_features_in_
         check_fits_in_memory(shape, np.float64, "lower n_components")
 
-    def _check_resumable(self, n_components: int) -> None:
-        if n_components != self._n_features_out:
+    def _last_checkpoint(self) -> Checkpoint:
+        return Checkpoint.unpack(getattr(self, "_checkpoint", {}))
+
+    def _public_weights(self) -> list[Array]:
+        return [getattr(self, name) for name in self._weight_names]
+
+    def _is_edited(self, checkpoint: Checkpoint) -> bool:
+        """Tell whether the user, and not training, set the public weights."""
+        is_trained = hasattr(self, "_checkpoint")
+        return not is_trained or checkpoint.differs_from(self._public_weights())
+
+    def _learn(self, lesson: Lesson, checkpoint: Checkpoint, report: Report) -> bool:
+        start = self._start(lesson, checkpoint) if lesson.resume else None
+        converged, optimizer = self._fit(lesson, start, report)
+        checkpoint.update(optimizer, self._public_weights())
+        remember_settings(self)
+        return converged
+
+    def _start(self, lesson: Lesson, checkpoint: Checkpoint) -> Start:
+        """Return what to go on from. The public weights overrule the checkpoint."""
+        self._check_weights(lesson.rows.data.shape[1])
+        # A stream goes on at the pace that it had reached. A fit has time to settle.
+        n_done = getattr(self, "n_iter_", 0) if lesson.is_partial else 0
+        rebuilt = Start({}, max(n_done, _STEPS_WHEN_REBUILT), lesson.moments)
+        if self._is_edited(checkpoint):
+            return rebuilt
+        before = checkpoint.stream.moments or lesson.moments
+        if have_other_units(before, lesson.moments):
+            return rebuilt._replace(moments=before)
+        return rebuilt._replace(optimizer=checkpoint.optimizer)
+
+    def _check_weights(self, n_features: int) -> None:
+        """Require weights that agree with the data, each other and `n_components`."""
+        sizes = {"k": self._n_features_out, "d": n_features}
+        for name, axes in self._weight_names.items():
+            part, shape = getattr(self, name), tuple(sizes[axis] for axis in axes)
+            xp = namespace(part)
+            if tuple(part.shape) != shape or not xp.all(xp.isfinite(part)):
+                raise ValueError(
+                    f"{name} must be finite and of shape {shape} for training to go "
+                    f"on, and has shape {tuple(part.shape)}; mend it, or fit afresh."
+                )
+        self.n_features_in_ = n_features
+        asked = self.n_components
+        # Pruning components needs no new n_components.
+        if asked not in (None, sizes["k"]) and has_changed(self, "n_components"):
             raise ValueError(
-                f"warm_start cannot go from {self._n_features_out} components to "
-                f"{n_components}; keep their number or set warm_start=False."
+                f"warm_start cannot go from {sizes['k']} components to {asked}; keep "
+                "their number or set warm_start=False."
             )
+
+    def _warn_if_poor(self, lesson: Lesson, optimizer: dict[str, Any]) -> None:
+        if self._was_cut_short() or not self._is_trivial(lesson):
+            self._warn_of_unused_components(optimizer)
+        else:
+            warn(
+                self,
+                "rebuilds the rows no better than their mean does; check that X "
+                f"varies, and {self._remedy_for_triviality()}.",
+            )
+
+    def _is_trivial(self, lesson: Lesson) -> bool:
+        moments, errors = lesson.moments, self.history_["reconstruction"]
+        # The last step's error is noisy, but spares most fits a closer look.
+        if not moments.variance or 2 * errors[-1] < _CLEARLY_LEARNED * _scatter(
+            moments, len(lesson.rows)
+        ):
+            return not moments.variance
+        return self._explained(lesson.rows.sample(_JUDGED_ROWS, lesson.rng)) < _NOTHING
+
+    def _explained(self, rows: Rows) -> float:
+        error = 2 * self._objective(rows).reconstruction
+        scatter = _scatter(measure_moments(rows), len(rows))
+        return 1 - error / scatter if scatter else float(error == 0)
+
+    def _warn_of_unused_components(self, optimizer: dict[str, Any]) -> None:
+        """Warn if a fit left components without a use."""
 
     def _host_only_options(self) -> dict[str, bool]:
         """Tell which options are in use that need SciPy or a compiled kernel."""
@@ -237,26 +330,22 @@ class Learner(ClassNamePrefixFeaturesOutMixin, IterativeMixin, RowTransformer, A
         self._check_device(X)
         return open_rows(X, self.n_jobs, learns=method == "partial_fit")
 
-    def _measure(self, rows: Rows) -> Moments:
-        return checked_moments(rows, self._scaled_parameters())
-
-    def _check_batch(self, stream: Stream, moments: Moments, n_rows: int) -> None:
-        """Refuse a batch that would bring the stream to these moments."""
-        spread_of(moments.variance)
-        if not stream.may_be_overturned(n_rows):
-            check_no_jump(stream.moments, moments)
+    def _check_batch(self, moments: Moments, n_seen: int) -> None:
+        """Refuse a batch that the model cannot learn from, after that many rows."""
 
     @abstractmethod
-    def _scaled_parameters(self) -> str | None:
-        """Name what follows the data's variance. None says that nothing does."""
+    def _remedy_for_triviality(self) -> str:
+        """Say which settings keep the model from explaining anything."""
 
     @abstractmethod
     def _pace(self) -> Pace:
         """Return how many updates `partial_fit` makes for the rows that it gets."""
 
     @abstractmethod
-    def _fit(self, lesson: Lesson, report: Report) -> bool:
-        """Set the fitted attributes, and tell whether learning converged."""
+    def _fit(
+        self, lesson: Lesson, start: Start | None, report: Report
+    ) -> tuple[bool, dict[str, Any]]:
+        """Set the fitted attributes; return if they converged, and the optimiser."""
 
     @abstractmethod
     def _transform(self, rows: Rows) -> Array:

@@ -39,11 +39,19 @@ def fitted_attribute(model: Any, name: str, needed: str) -> Any:
     return getattr(step, name)
 
 
-def atoms_of(model: Any) -> np.ndarray:
+def filters_of(model: Any, name: str = "components_") -> np.ndarray:
     """Return a model's filters, or the given ones, as rows of float64."""
     if isinstance(model, BaseEstimator):
-        model = to_numpy(fitted_attribute(model, "components_", "a model with filters"))
+        model = to_numpy(fitted_attribute(model, name, "a model with filters"))
     return np.asarray(check_floats(model, "filters"), dtype=np.float64)
+
+
+def atoms_of(model: Any) -> np.ndarray:
+    """Return what a model rebuilds rows from: its decoder if it has one."""
+    name = "decoder_components_"
+    if isinstance(model, BaseEstimator) and hasattr(last_step(model)[0], name):
+        return filters_of(model, name)
+    return filters_of(model)
 
 
 def has_grid(model: Any) -> bool:

@@ -12,30 +12,39 @@ from sklearn.utils import check_array, get_tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from skufldl._core.arrays import Array, cast, float_dtype, is_on_device, namespace
-from skufldl._core.blocks import Rows
-from skufldl._core.moments import Moments, bulk_variance, measure_moments
 from skufldl._estimator.lazy import map_rows, stand_in
+from skufldl._estimator.settings import remember_settings
 
 # Penalties scale with up to the fourth power of the spread, which must stay finite.
 _MAX_SPREAD = 1e70
-# Heavy tails stay far below this ratio of the whole variance to that of the bulk.
-_MAX_OUTLIER_SHARE, _MIN_ROWS_FOR_OUTLIERS = 1e3, 10
-# A rare bright object on a dark, noisy ground stays within this many deviations.
-_MAX_OUTLIER_SIZE = 3e4
-# No batch from the same source multiplies the variance of a thousand rows by this.
-_MAX_JUMP = 100
+
+
+def _holds_masks(X: list[Any] | tuple[Any, ...]) -> bool:
+    kinds = set(map(type, X))
+    if any(issubclass(kind, np.ma.MaskedArray) for kind in kinds):
+        return True
+    return bool(kinds & {list, tuple}) and any(
+        _holds_masks(part) for part in X if isinstance(part, list | tuple)
+    )
 
 
 def unmask(X: Any) -> Any:
     """Put NaN where an array is masked; converting it would bare what is hidden."""
+    if isinstance(X, list | tuple) and _holds_masks(X):
+        return np.array([unmask(part) for part in X])
     if isinstance(X, np.ma.MaskedArray) and X.mask.any():
         return np.ma.filled(X.astype(float_dtype(X)), np.nan)
     return X
 
 
+def as_array(X: Any) -> Any:
+    """Turn a list into an array, and masked entries into NaN; pass on the rest."""
+    return np.asarray(unmask(X)) if isinstance(X, list | tuple) else unmask(X)
+
+
 def flatten_patches(X: Any) -> Any:
     """Turn patches shaped (n, h, w) or (n, h, w, c) into rows; pass on the rest."""
-    X = np.asarray(X) if isinstance(X, list | tuple) else unmask(X)
+    X = as_array(X)
     if getattr(X, "ndim", 2) > 2:
         return namespace(X).reshape(X, (X.shape[0], math.prod(X.shape[1:])))
     return X
@@ -85,40 +94,6 @@ def spread_of(variance: float) -> float:
     return spread
 
 
-def checked_moments(rows: Rows, scaled_parameters: str | None) -> Moments:
-    """Return moments fit to scale the named parameters by; None says there are none."""
-    moments = measure_moments(rows)
-    spread_of(moments.variance)
-    if scaled_parameters is not None:
-        _check_no_outliers(rows, moments, scaled_parameters)
-    return moments
-
-
-def _check_no_outliers(rows: Rows, moments: Moments, parameters: str) -> None:
-    """Refuse to scale parameters by a variance that a few wild values account for."""
-    if len(rows) < _MIN_ROWS_FOR_OUTLIERS:
-        return
-    variance, bulk = moments.variance, bulk_variance(rows)
-    is_wild = moments.high - moments.low > _MAX_OUTLIER_SIZE * math.sqrt(bulk)
-    if is_wild and 0 < bulk < variance / _MAX_OUTLIER_SHARE:
-        other_way = f", or set {parameters} yourself" if parameters else ""
-        raise ValueError(
-            f"A few outliers make the variance of X {variance / bulk:.0e} times that "
-            "of its other rows, which would all come out alike. Clip or drop the "
-            f"outliers{other_way}."
-        )
-
-
-def check_no_jump(before: Moments, after: Moments) -> None:
-    """Refuse a batch that dwarfs all the rows before it."""
-    if after.variance > _MAX_JUMP * before.variance > 0:
-        raise ValueError(
-            f"This batch would raise the variance of the rows seen so far "
-            f"{after.variance / before.variance:.0e} times, and undo what they taught. "
-            "Bring it to their scale, or start a new model."
-        )
-
-
 def check_same_library(X: Array, fitted: Array, method: str) -> None:
     """Require `X` to be in the library, and on the device, of a fitted array."""
     places = [
@@ -150,3 +125,11 @@ def unchanged_on_failure(estimator: BaseEstimator) -> Iterator[None]:
     except BaseException:
         estimator.__dict__ = before
         raise
+
+
+@contextmanager
+def fitting(estimator: BaseEstimator) -> Iterator[None]:
+    """Wrap a `fit`: undo it if it fails, and otherwise note its settings."""
+    with unchanged_on_failure(estimator):
+        yield
+        remember_settings(estimator)

@@ -1,5 +1,7 @@
 """What the two autoencoders share."""
 
+from typing import ClassVar
+
 from skufldl._core.arrays import Array
 from skufldl._core.backprop import Weights
 from skufldl._estimator.learner import Learner
@@ -13,8 +15,13 @@ class Autoencoder(Learner):
     decoder_components_: Array
     decoder_intercept_: Array
 
+    _weight_names: ClassVar[dict[str, str]] = {
+        "components_": "kd",
+        "intercept_": "k",
+        "decoder_components_": "kd",
+        "decoder_intercept_": "d",
+    }
+
     def _weights(self, X: Array) -> Weights:
         """Return the fitted weights in the float dtype of `X`."""
-        encoder = self.components_, self.intercept_
-        decoder = self.decoder_components_, self.decoder_intercept_
-        return Weights(*fitted_beside(X, *encoder, *decoder))
+        return Weights(*fitted_beside(X, *self._public_weights()))

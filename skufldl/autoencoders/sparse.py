@@ -1,5 +1,6 @@
 """The sparse autoencoder."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -9,14 +10,16 @@ from skufldl._core.autoencoder_training import (
     follow_stream,
     initial_weights,
     train_autoencoder,
+    with_fitted_decoder,
 )
 from skufldl._core.backprop import AutoencoderProblem, sigmoid_layer
 from skufldl._core.blocks import Rows, open_rows
 from skufldl._core.moments import Moments, standardize
 from skufldl._core.preconditioning import SAMPLE_ROWS, PrincipalAxes
 from skufldl._core.progress import Objective, Report
-from skufldl._core.streams import Lesson, Pace, Stream
+from skufldl._core.streams import Lesson, Pace, Start
 from skufldl._estimator.parameters import check_integer, check_number, check_option
+from skufldl._estimator.screening import MIN_ROWS_TO_JUDGE
 from skufldl._estimator.validation import fitted_beside, spread_of
 from skufldl.autoencoders._base import Autoencoder
 
@@ -28,13 +31,20 @@ _AUTO_SPARSITY, _AUTO_ENCODER_DECAY, _AUTO_DECODER_DECAY = 1.0, 0.15, 0.25
 _MAX_SHARE_OF_COLLAPSE = 0.15
 # Chosen by the held-out error on TF-IDF rows.
 _SLOPE_SHARE = 0.1
-# A unit whose activations spread less than this tells rows apart no better than noise.
-_MIN_ACTIVATION_SPREAD = 1e-4
 
 
 def _in_unit_interval(moments: Moments) -> bool:
     slack = _UNIT_INTERVAL_SLACK
     return -slack <= moments.low and moments.high <= 1 + slack
+
+
+def _check_sigmoid_reaches(moments: Moments) -> None:
+    if not _in_unit_interval(moments):
+        raise ValueError(
+            f"A sigmoid output cannot reach X, which spans {moments.low:.6g} to "
+            f"{moments.high:.6g}. Scale X to [0, 1], or fit afresh with "
+            "output_activation='linear'."
+        )
 
 
 def _typical_slope(mean: Array, scale: float) -> float:
@@ -122,6 +132,8 @@ class SparseAutoencoder(Autoencoder):
     ((1797, 30), 0.03)
     """
 
+    n_components: int
+
     def __init__(
         self,
         n_components: int = 100,
@@ -159,40 +171,50 @@ class SparseAutoencoder(Autoencoder):
             "output_activation", self.output_activation, "auto", "sigmoid", "linear"
         )
 
-    def _scaled_parameters(self) -> str | None:
-        is_auto = "auto" in (self.sparsity_weight, self.weight_decay)
-        return "sparsity_weight and weight_decay" if is_auto else None
+    def _remedy_for_triviality(self) -> str:
+        return "lower weight_decay and sparsity_weight or set them to 'auto'"
 
     def _pace(self) -> Pace:
         return STREAM_PACE
 
-    def _check_batch(self, stream: Stream, moments: Moments, n_rows: int) -> None:
-        if not stream.is_tiny or self.output_activation != "auto":
-            self._check_output_reaches(moments)
-        super()._check_batch(stream, moments, n_rows)
+    def _check_batch(self, moments: Moments, n_seen: int) -> None:
+        is_settled = self.output_activation == "auto" and n_seen >= MIN_ROWS_TO_JUDGE
+        output = self.output_activation_ if is_settled else self.output_activation
+        if output == "sigmoid":
+            _check_sigmoid_reaches(moments)
 
-    def _fit(self, lesson: Lesson, report: Report) -> bool:
+    def _fit(
+        self, lesson: Lesson, start: Start | None, report: Report
+    ) -> tuple[bool, dict[str, Any]]:
         rows, moments, rng = lesson.rows, lesson.moments, lesson.rng
-        xp = namespace(rows.data)
-        mean = moments.mean
-        scale = spread_of(moments.variance)
-        self._check_size(self.n_components, n_products=self.n_components)
-        self._choose_output(moments, lesson.resume)
-        prepare = partial(standardize, mean=mean, scale=scale, dtype=xp.float32)
+        mean, scale = moments.mean, spread_of(moments.variance)
+        k = int(self.n_components) if start is None else self._n_features_out
+        self._check_size(k, n_products=k)
+        was_sigmoid = self._choose_output(lesson, start)
+        dtype = namespace(rows.data).float32
+        prepare = partial(standardize, mean=mean, scale=scale, dtype=dtype)
         standard_rows = rows.prepared(prepare).cached()
-        sample = standard_rows.sample(SAMPLE_ROWS, rng).gather()
-        axes = PrincipalAxes(sample, rng, int(self.n_components))
-        self._choose_penalties(mean, scale, axes)
+        axes = PrincipalAxes(standard_rows.sample(SAMPLE_ROWS, rng).gather(), rng, k)
+        self._choose_penalties(mean, scale, axes, k)
         problem = self._problem(mean, scale)
-        if lesson.resume:
-            self._check_resumable(self.n_components)
-            start = problem.to_standard_units(self._weights(mean))
+        if start is None:
+            weights = initial_weights(problem, k, axes, rng)
         else:
-            start = initial_weights(problem, self.n_components, axes, rng)
+            before = replace(
+                problem,
+                sigmoid_output=was_sigmoid,
+                mean=start.moments.mean,
+                scale=spread_of(start.moments.variance),
+            )
+            weights = before.to_standard_units(self._weights(mean))
+            if start.moments is not moments or was_sigmoid != problem.sigmoid_output:
+                weights = with_fitted_decoder(problem, weights, axes.sample)
 
-        train = follow_stream if lesson.is_partial else train_autoencoder
+        n_trained = getattr(self, "n_iter_", 0) if lesson.resume else 0
+        follow = partial(follow_stream, n_trained=n_trained)
+        train = follow if lesson.is_partial else train_autoencoder
         weights, converged = train(
-            problem, lesson._replace(rows=standard_rows), axes, start,
+            problem, lesson._replace(rows=standard_rows), axes, weights,
             lambda objective: report(objective.scaled(scale**2)),
         )  # fmt: skip
         (
@@ -201,30 +223,27 @@ class SparseAutoencoder(Autoencoder):
             self.decoder_components_,
             self.decoder_intercept_,
         ) = problem.to_original_units(weights, rows.first().dtype)
-        if self.max_iter and not lesson.is_partial:
-            self._warn_of_constant_units(rows.sample(SAMPLE_ROWS, rng))
-        return converged
+        return converged, {}
 
-    def _choose_output(self, moments: Moments, resume: bool) -> None:
+    def _choose_output(self, lesson: Lesson, start: Start | None) -> bool:
+        """Set `output_activation_`, and tell whether the weights were a sigmoid's."""
+        moments, before = lesson.moments, getattr(self, "output_activation_", None)
         if self.output_activation != "auto":
             self.output_activation_: str = self.output_activation
-        elif not resume:
+            if self.output_activation == "sigmoid":
+                _check_sigmoid_reaches(moments)
+        else:
             varies = moments.high - moments.low > 10 * _UNIT_INTERVAL_SLACK
             is_sigmoid = varies and _in_unit_interval(moments)
+            if start is not None and start.moments is moments and before == "linear":
+                is_sigmoid = False
             self.output_activation_ = "sigmoid" if is_sigmoid else "linear"
-        self._check_output_reaches(moments)
+        return (before or self.output_activation_) == "sigmoid"
 
-    def _check_output_reaches(self, moments: Moments) -> None:
-        if self.output_activation_ == "sigmoid" and not _in_unit_interval(moments):
-            raise ValueError(
-                f"A sigmoid output cannot reach X, which spans {moments.low:.6g} to "
-                f"{moments.high:.6g}. Scale X to [0, 1], or fit afresh with "
-                "output_activation='linear'."
-            )
-
-    def _choose_penalties(self, mean: Array, scale: float, axes: PrincipalAxes) -> None:
+    def _choose_penalties(
+        self, mean: Array, scale: float, axes: PrincipalAxes, k: int
+    ) -> None:
         target = float(self.sparsity_target)
-        k = int(self.n_components)
         variance_per_unit = scale**2 * axes.leading_variance(k) / k
         if self.sparsity_weight == "auto":
             self.sparsity_weight_ = _AUTO_SPARSITY * variance_per_unit / target
@@ -245,15 +264,6 @@ class SparseAutoencoder(Autoencoder):
             _MAX_SHARE_OF_COLLAPSE * collapse / decoder_decay,
         )
         self.weight_decay_ = decoder_decay * slope**2
-
-    def _warn_of_constant_units(self, sample: Rows) -> None:
-        codes = self._transform(Rows(sample.gather(), sample.workers))
-        spreads = namespace(codes).std(codes, axis=0)
-        if bool(namespace(codes).all(spreads < _MIN_ACTIVATION_SPREAD)):
-            self._warn(
-                "gives every row the same code; check that X varies, and lower "
-                "weight_decay and sparsity_weight or set them to 'auto'."
-            )
 
     def _problem(self, mean: Array = 0.0, scale: float = 1.0) -> AutoencoderProblem:
         """Return the fitted objective, for rows standardised in this way."""

@@ -1,6 +1,5 @@
 """A classifier made of pretrained autoencoder layers."""
 
-import math
 from functools import partial
 from typing import Any, Self
 
@@ -14,37 +13,39 @@ from sklearn.utils.validation import validate_data
 
 from skufldl._core.arrays import float_dtype
 from skufldl._core.blocks import Rows, open_rows
-from skufldl._core.moments import measure_moments, standardize
+from skufldl._core.moments import standardize
+from skufldl._core.outliers import Bulk, bound_outliers, column_ranges, find_bulk
 from skufldl._core.progress import Report
-from skufldl._core.softmax_network import Layer, activations, train_network
-from skufldl._estimator.base import IterativeMixin, RowTransformer
+from skufldl._core.softmax_network import (
+    Layer,
+    activations,
+    label_entropy,
+    train_network,
+)
+from skufldl._estimator.base import IterativeMixin, RowTransformer, warn
 from skufldl._estimator.lazy import lazy_on_dask
 from skufldl._estimator.models import flat_steps
 from skufldl._estimator.parameters import check_number, check_option, clone_nested
 from skufldl._estimator.validation import (
     check_rows,
     fitted_beside,
+    fitting,
     flatten_patches,
     spread_of,
-    unchanged_on_failure,
 )
 from skufldl.autoencoders.sparse import SparseAutoencoder
 
-# Over the number of labelled rows, for standardised input and for hidden layers.
+# Each over the number of labelled rows. The first layer's was tuned on MNIST, and how
+# it falls for narrower rows on public tables. The other layers share the second.
 _AUTO_FIRST_DECAY, _AUTO_DECAY = 10.0, 0.3
-# If the median column has under this share of the mean variance, their units differ.
-_MIXED_UNITS = 0.01
-
-
-def _input_units(rows: Rows, spread: float) -> Any:
-    """Return the common spread, or each column's if large ones would drown the rest."""
-    variances = (
-        rows.thinned(math.ceil(len(rows) / 1024)).gather().var(axis=0, dtype=float)
-    )
-    varies = variances > 0
-    if not varies.any() or np.median(variances[varies]) > _MIXED_UNITS * spread**2:
-        return spread
-    return np.where(varies, np.sqrt(variances), spread)
+_MNIST_WIDTH, _WIDTH_POWER = 784, 0.6
+# Pretraining hardly sees a column with less than this share of the largest range.
+_FAINT_COLUMN = 0.25
+# Outliers may be a class of their own, and the sigmoids bound what they can do. So
+# they stay this many times as far out as other rows. More slows learning.
+_MAX_RADII = 10
+# A cross-entropy above this share of the labels' entropy has learned next to nothing.
+_CHANCE = 0.97
 
 
 class StackedAutoencoderClassifier(
@@ -60,8 +61,8 @@ class StackedAutoencoderClassifier(
     encoder : SparseAutoencoder, or a Pipeline of them, default=None
         The hidden layers. It is cloned. None takes one `SparseAutoencoder`.
     weight_decay : float or "auto", default="auto"
-        "auto" falls with the number of labelled rows, and follows the data's scale.
-        For columns in very different units, it follows the scale of each.
+        "auto" falls with the number of labelled rows, and for narrow rows. It takes
+        each column in units of its range, so their own units do not matter.
     fine_tune : bool, default=True
         If False, only the softmax learns from the labels.
     unlabeled : label, default=None
@@ -91,11 +92,13 @@ class StackedAutoencoderClassifier(
     intercepts_ : list of ndarrays
         Their biases.
     weight_decay_ : ndarray
-        The weight decay used for each of them.
+        The weight decay used for each of them. With "auto", the first is for the
+        rescaled columns.
     n_iter_ : int
         Number of iterations run with the labels.
     history_ : dict of arrays of shape (`n_iter_`,)
-        ``total``, ``cross_entropy`` and ``weight_decay`` after each of those.
+        ``total``, ``cross_entropy`` and ``weight_decay`` after each of those. The
+        first 15 of fine-tuning have a hundredth of the weight decay.
     n_features_in_ : int
         Number of features seen in `fit`.
     feature_names_in_ : ndarray of shape (`n_features_in_`,)
@@ -157,7 +160,7 @@ class StackedAutoencoderClassifier(
         encoder = SparseAutoencoder() if self.encoder is None else self.encoder
         self._check_parameters(encoder)
         rng = np.random.default_rng(self.random_state)
-        with unchanged_on_failure(self):
+        with fitting(self):
             X, y = validate_data(self, flatten_patches(X), y, accept_sparse="csr")
             labelled, labels = self._encode_labels(y)
             encoder = clone_nested(
@@ -166,6 +169,7 @@ class StackedAutoencoderClassifier(
             self.encoder_ = encoder.fit(X)
             with open_rows(X if labelled.all() else X[labelled], self.n_jobs) as rows:
                 self._train(partial(self._learn_labels, rows, labels, rng))
+            self._warn_if_at_chance(labels)
         return self
 
     @lazy_on_dask
@@ -287,21 +291,28 @@ class StackedAutoencoderClassifier(
             hidden = rows.stack(lambda X: activations(frozen, X)[-1], weights.shape[1])
             rows = Rows(hidden, rows.workers)
 
-        moments = measure_moments(rows)
-        mean, scale = moments.mean, spread_of(moments.variance)
-        self.weight_decay_ = self._choose_decays(
-            len(layers), n_frozen, len(rows), scale
-        )
-        first_decay, *decays = self.weight_decay_[n_frozen:].tolist()
-        first_decay /= scale**2
-        if self.weight_decay == "auto" and not frozen:
-            scale = _input_units(rows, scale)
+        is_scaled = self.weight_decay == "auto" and not frozen
+        units: Any = column_ranges(rows, rng) if is_scaled else 1.0
+        rows = rows.prepared(lambda X: X * (1 / units)) if is_scaled else rows
+        bulk = find_bulk(rows)
+        _, moments, n_outliers, _ = bound_outliers(rows, bulk)
+        if n_outliers:
+            limit = _MAX_RADII * bulk.radius
+            rows = rows.prepared(Bulk(bulk.centre, limit, limit).pull_in)
+        mean, spread = moments.mean * units, spread_of(moments.variance)
         rows = rows.prepared(
-            partial(standardize, mean=mean, scale=scale, dtype=np.float32)
+            partial(standardize, mean=moments.mean, scale=spread, dtype=np.float32)
         )
+        scale = spread * units
+        self.weight_decay_ = self._choose_decays(len(layers), n_frozen, len(rows))
+        first_decay, *decays = self.weight_decay_[n_frozen:].tolist()
+        first = weights * scale, bias + weights @ mean
+        if is_scaled:  # Weights that are all zero would sit on a saddle.
+            unseen = np.maximum(0, 1 - (units / (_FAINT_COLUMN * units.max())) ** 2)
+            first[0][...] += rng.normal(0, np.sqrt(unseen / len(units)), weights.shape)
         ((weights, bias), *upper), converged = train_network(
-            [(weights * scale, bias + weights @ mean), *upper],
-            [first_decay, *decays],
+            [first, *upper],
+            [first_decay if is_scaled else first_decay / scale**2, *decays],
             rows.cached(), labels, self.max_iter, self.tol, rng, report,
         )  # fmt: skip
         weights = (weights.astype(np.float64) / scale).astype(dtype)
@@ -310,17 +321,28 @@ class StackedAutoencoderClassifier(
         self.intercepts_ = [bias.astype(dtype) for _, bias in layers]
         return converged
 
-    def _choose_decays(
-        self, n_layers: int, n_frozen: int, n_rows: int, scale: float
-    ) -> np.ndarray:
-        is_auto = self.weight_decay == "auto"
-        decays = np.full(
-            n_layers, _AUTO_DECAY / n_rows if is_auto else float(self.weight_decay)
-        )
-        if is_auto and not n_frozen:
-            decays[0] = _AUTO_FIRST_DECAY * scale**2 / n_rows
-        decays[:n_frozen] = 0
+    def _choose_decays(self, n_layers: int, n_frozen: int, n_rows: int) -> np.ndarray:
+        decays = np.zeros(n_layers)
+        if self.weight_decay != "auto":
+            decays[n_frozen:] = self.weight_decay
+        elif n_frozen:
+            decays[-1] = _AUTO_DECAY / n_rows
+        else:
+            width = min(1.0, self.n_features_in_ / _MNIST_WIDTH)
+            decays[0] = _AUTO_FIRST_DECAY * width**_WIDTH_POWER / n_rows
+            decays[1:] = _AUTO_DECAY / (n_layers - 1) / n_rows
         return decays
+
+    def _warn_if_at_chance(self, labels: np.ndarray) -> None:
+        if self._was_cut_short():
+            return
+        if self.history_["cross_entropy"][-1] > _CHANCE * label_entropy(labels):
+            warn(
+                self,
+                "predicts its training labels hardly better than chance; check that X "
+                "tells the classes apart, keep fine_tune=True, and lower weight_decay "
+                "or give it more labelled rows.",
+            )
 
     def _forward(self, X: Any, classify: bool) -> np.ndarray:
         X = check_rows(self, X, reset=False)

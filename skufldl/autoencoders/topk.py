@@ -1,7 +1,12 @@
 """The top-k sparse autoencoder."""
 
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
+
+from scipy import sparse
+from sklearn.utils.validation import check_is_fitted
 
 from skufldl._core.arrays import (
     Array,
@@ -13,18 +18,28 @@ from skufldl._core.arrays import (
     to_csr,
     unit_rows,
 )
+from skufldl._core.backprop import Weights
 from skufldl._core.blocks import Rows
-from skufldl._core.moments import standardize
+from skufldl._core.moments import Moments, standardize
 from skufldl._core.progress import Objective, Report
-from skufldl._core.streams import Lesson, Pace
+from skufldl._core.streams import Lesson, Pace, Start
 from skufldl._core.topk_network import count_firings, encode, mean_error
-from skufldl._core.topk_training import TopKTrainer, initial_state
+from skufldl._core.topk_training import (
+    TopKTrainer,
+    copy_of,
+    initial_state,
+    state_from_weights,
+)
+from skufldl._estimator.base import warn
+from skufldl._estimator.lazy import lazy_on_dask
 from skufldl._estimator.parameters import (
     check_integer,
     check_nonzero_count,
     check_option,
 )
-from skufldl._estimator.validation import spread_of
+from skufldl._estimator.screening import have_other_units
+from skufldl._estimator.settings import has_changed
+from skufldl._estimator.validation import as_array, spread_of
 from skufldl.autoencoders._base import Autoencoder
 
 # On more rows, the firings seen in training save a further pass.
@@ -32,6 +47,34 @@ _MAX_COUNTED_ROWS = 20_000
 _DEAD_SHARE_TO_WARN = 0.1
 # With this, a few passes over a few hundred rows or more come near to `fit`.
 _REPLAY = 5
+
+
+def _refuse_tokens(X: Any) -> None:
+    if getattr(X, "ndim", 2) == 3:
+        raise ValueError(
+            f"X has shape {tuple(X.shape)}, which may be tokens or patches. For a row "
+            f"per token pass X.reshape(-1, {X.shape[2]}); for a row per patch, "
+            f"X.reshape({X.shape[0]}, -1)."
+        )
+
+
+def _reshaped(X: Array, *shape: int) -> Array:
+    if sparse.issparse(X):  # Only this format has more than two axes.
+        return sparse.coo_array(X).reshape(shape)
+    return namespace(X).reshape(X, shape)
+
+
+def _token_rows(X: Any, width: int) -> tuple[Any, tuple[int, ...]]:
+    """Return a row for each token of this width, and their leading axes, if any."""
+    if getattr(X, "ndim", 2) > 2 and X.shape[-1] == width:
+        return _reshaped(X, -1, width), tuple(X.shape[:-1])
+    return X, ()
+
+
+def _by_token(method: Callable[[Any], Array], X: Any, width: int) -> Array:
+    rows, leading = _token_rows(as_array(X), width)
+    result = method(rows)
+    return _reshaped(result, *leading, result.shape[1]) if leading else result
 
 
 class TopKAutoencoder(Autoencoder):
@@ -106,8 +149,6 @@ class TopKAutoencoder(Autoencoder):
     """
 
     _progress_format = "error {0:.4g}"
-    _state: dict[str, Array]
-    _mean: Array
 
     def __init__(
         self,
@@ -134,6 +175,41 @@ class TopKAutoencoder(Autoencoder):
         self.verbose = verbose
         self.random_state = random_state
 
+    @lazy_on_dask
+    def transform(self, X: Any) -> Array:
+        """Encode each row, or each token.
+
+        Parameters
+        ----------
+        X : array-like of shape (..., n_features)
+            Tokens keep their leading axes. Patches whose axes together make
+            `n_features` are flattened.
+
+        Returns
+        -------
+        codes : array of shape (..., n_components)
+            In float32 if `X` is, and otherwise in float64. With `sparse_output`, the
+            codes of tokens are a COO array.
+        """
+        return _by_token(super().transform, X, getattr(self, "n_features_in_", 0))
+
+    @lazy_on_dask
+    def inverse_transform(self, X: Any) -> Array:
+        """Rebuild rows, or tokens, from their codes.
+
+        Parameters
+        ----------
+        X : array-like or sparse array of shape (..., n_components)
+            Codes, as `transform` gives them.
+
+        Returns
+        -------
+        rows : array of shape (..., n_features)
+            The reconstructions.
+        """
+        check_is_fitted(self)
+        return _by_token(super().inverse_transform, X, self._n_features_out)
+
     def _check_parameters(self) -> None:
         super()._check_parameters()
         check_integer("n_components", self.n_components, None)
@@ -144,89 +220,110 @@ class TopKAutoencoder(Autoencoder):
     def _host_only_options(self) -> dict[str, bool]:
         return {"sparse_output": self.sparse_output}
 
-    def _scaled_parameters(self) -> str:
-        return ""  # Its learning rates do, which are not the user's to set.
+    def _remedy_for_triviality(self) -> str:
+        return "raise n_components, n_nonzero_coefs or max_iter"
+
+    def _open(
+        self, X: Any, method: str, reset: bool = False
+    ) -> AbstractContextManager[Rows]:
+        X = as_array(X)
+        if method.endswith("fit"):
+            _refuse_tokens(X)
+        else:
+            X, _ = _token_rows(X, getattr(self, "n_features_in_", 0))
+        return super()._open(X, method, reset)
 
     def _pace(self) -> Pace:
         return Pace(int(self.batch_size), _REPLAY)
 
-    def _fit(self, lesson: Lesson, report: Report) -> bool:
+    def _fit(
+        self, lesson: Lesson, start: Start | None, report: Report
+    ) -> tuple[bool, dict[str, Any]]:
         rows, rng, xp = lesson.rows, lesson.rng, namespace(lesson.rows.data)
-        k = self._choose_sizes(lesson.n_expected, lesson.resume)
-        # The state is in standard units, which a stream refines and a warm start keeps.
-        if lesson.is_partial or not lesson.resume:
-            self._mean = lesson.moments.mean
-            self._scale = spread_of(lesson.moments.variance)
+        k = self._choose_sizes(lesson.n_expected, start is not None)
+        count = self.n_nonzero_coefs_
+        units, state = lesson.moments, None
+        if start is not None and start.optimizer:
+            # The state is in standard units, which hold until the rows drift from them.
+            kept = Moments(*start.optimizer["units"])
+            if not have_other_units(kept, units):
+                units, state = kept, copy_of(start.optimizer["state"])
+        mean, scale = units.mean, spread_of(units.variance)
         standard = rows.prepared(
-            partial(standardize, mean=self._mean, scale=self._scale, dtype=xp.float32)
+            partial(standardize, mean=mean, scale=scale, dtype=xp.float32)
         )
-        if lesson.resume:
-            state = {
-                name: namespace(part).asarray(part, copy=True)
-                for name, part in self._state.items()
-            }
-        else:
-            state = initial_state(standard, k, self.n_nonzero_coefs_, rng)
-        trainer = TopKTrainer(state, self.n_nonzero_coefs_, rng)
+        if start is None:
+            state = initial_state(standard, k, count, rng)
+        elif state is None:
+            weights = self._standard_weights(start.moments)
+            state = state_from_weights(standard, weights, count, start.n_steps, rng)
+        trainer = TopKTrainer(state, count, rng)
         converged = trainer.learn(
             lesson._replace(rows=standard),
             int(self.batch_size),
-            lambda objective: report(objective.scaled(self._scale**2)),
+            lambda objective: report(objective.scaled(scale**2)),
         )
-        self._adopt(trainer, rows.first().dtype)
+        self._adopt(trainer.weights(), mean, scale, rows.first().dtype)
+        state = trainer.state
         if lesson.is_partial or (len(rows) > _MAX_COUNTED_ROWS and state["steps"]):
-            frequency = beside(self._mean, state["frequency"].copy())
+            frequency = beside(mean, state["frequency"].copy())
         else:
-            firings = count_firings(
-                rows, self._weights(rows.data), self.n_nonzero_coefs_
-            )
+            firings = count_firings(rows, self._weights(rows.data), count)
             frequency = as_float64(firings) / len(rows)
         self.activation_frequency_ = frequency
         self.n_dead_ = int(xp.count_nonzero(frequency == 0))
-        if not lesson.is_partial:
-            self._warn_of_dead_latents()
-        return converged
+        return converged, {"units": tuple(units), "state": state}
 
     def _choose_sizes(self, n_rows: int, resume: bool) -> int:
         """Set `n_nonzero_coefs_`, and return the number of latents."""
         d = self.n_features_in_
-        count = 0 if self.n_nonzero_coefs == "auto" else int(self.n_nonzero_coefs)
-        default = (
-            self._n_features_out if resume else max(1, count, min(4 * d, n_rows // 5))
-        )
-        k = int(self.n_components or default)
-        if resume:
-            self._check_resumable(k)
-        check_nonzero_count(count, k)
+        least = 1 if self.n_nonzero_coefs == "auto" else int(self.n_nonzero_coefs)
+        k = int(self.n_components or max(least, min(4 * d, n_rows // 5)))
+        k = self._n_features_out if resume else k
         self._check_size(k, n_products=5 * d)
-        self.n_nonzero_coefs_ = count or max(1, min(32, d // 8, k // 8))
+        self.n_nonzero_coefs_ = self._choose_count(k, d)
         return k
 
-    def _adopt(self, trainer: TopKTrainer, dtype: Any) -> None:
-        encoder, encoder_bias, decoder, decoder_bias = map(
-            as_float64, trainer.weights()
-        )
-        self._state = trainer.state
-        self.components_ = cast(encoder, dtype)
-        self.intercept_ = cast(self._scale * encoder_bias, dtype)
-        self.decoder_components_ = cast(unit_rows(decoder), dtype)
-        self.decoder_intercept_ = cast(self._mean + self._scale * decoder_bias, dtype)
+    def _choose_count(self, k: int, d: int) -> int:
+        if self.n_nonzero_coefs == "auto":
+            return max(1, min(32, d // 8, k // 8))
+        check_nonzero_count(count := int(self.n_nonzero_coefs), k)
+        return count
 
-    def _warn_of_dead_latents(self) -> None:
+    def _count(self) -> int:
+        """Return the most latents that a code may now have."""
+        k, d = self.components_.shape
+        if not has_changed(self, "n_nonzero_coefs"):
+            return min(self.n_nonzero_coefs_, k)
+        self._check_parameters()
+        return self._choose_count(k, d)
+
+    def _standard_weights(self, moments: Moments) -> Weights:
+        """Undo `_adopt`, for rows with these moments."""
+        encoder, encoder_bias, decoder, decoder_bias = self._weights(moments.mean)
+        scale = spread_of(moments.variance)
+        centre = (decoder_bias - moments.mean) / scale
+        return Weights(encoder, encoder_bias / scale, decoder, centre)
+
+    def _adopt(self, weights: Weights, mean: Array, scale: float, dtype: Any) -> None:
+        encoder, encoder_bias, decoder, decoder_bias = map(as_float64, weights)
+        self.components_ = cast(encoder, dtype)
+        self.intercept_ = cast(scale * encoder_bias, dtype)
+        self.decoder_components_ = cast(unit_rows(decoder), dtype)
+        self.decoder_intercept_ = cast(mean + scale * decoder_bias, dtype)
+
+    def _warn_of_unused_components(self, optimizer: dict[str, Any]) -> None:
         k = self._n_features_out
-        if self.n_dead_ == k:
-            self._warn("gives only codes of zero; check that X varies.")
-        elif self.n_dead_ > _DEAD_SHARE_TO_WARN * k:
-            self._warn(
+        if self.n_dead_ > _DEAD_SHARE_TO_WARN * k:
+            warn(
+                self,
                 f"ended with {self.n_dead_} of {k} latents dead; lower n_components, "
-                "raise n_nonzero_coefs, or give it more rows."
+                "raise n_nonzero_coefs, or give it more rows.",
             )
 
     def _transform(self, rows: Rows) -> Array:
         k = self._n_features_out
-        codes = partial(
-            encode, weights=self._weights(rows.data), count=self.n_nonzero_coefs_
-        )
+        codes = partial(encode, weights=self._weights(rows.data), count=self._count())
         if self.sparse_output:
             return stack_rows(list(rows.map(lambda X: to_csr(codes(X)), k)))
         return rows.stack(codes, k)
@@ -238,6 +335,5 @@ class TopKAutoencoder(Autoencoder):
         return rows
 
     def _objective(self, rows: Rows) -> Objective:
-        return Objective.of(
-            mean_error(rows, self._weights(rows.data), self.n_nonzero_coefs_), 0.0, 0.0
-        )
+        error = mean_error(rows, self._weights(rows.data), self._count())
+        return Objective.of(error, 0.0, 0.0)

@@ -33,14 +33,16 @@ from skufldl._core.coding import (
 )
 from skufldl._core.dictionary_learning import DictionaryLearner
 from skufldl._core.dictionary_updates import Update, ridge_solution
-from skufldl._core.moments import standardize
+from skufldl._core.moments import Moments, standardize
 from skufldl._core.penalty import Penalty
 from skufldl._core.progress import Objective, Report
-from skufldl._core.streams import Lesson, Pace
+from skufldl._core.streams import Lesson, Pace, Start
 from skufldl._core.threads import Workers
+from skufldl._estimator.base import warn
 from skufldl._estimator.derived import derived
 from skufldl._estimator.learner import Learner
 from skufldl._estimator.parameters import check_integer, check_number, check_option
+from skufldl._estimator.settings import has_changed
 from skufldl._estimator.validation import check_floats, fitted_beside, spread_of
 
 # Single precision cannot certify a smaller duality gap than about this.
@@ -57,7 +59,6 @@ _BATCHES_PER_PASS, _MIN_BATCH_ROWS, _BATCH_ROWS_PER_ATOM = 4, 256, 8
 class Coder(Learner):
     """Base of the estimators whose code minimises an error plus a penalty."""
 
-    n_components: int | None
     alpha: float | str
     epsilon: float
     weight_decay: float | None
@@ -68,9 +69,10 @@ class Coder(Learner):
     transform_tol: float
     sparse_output: bool
     mean_: Array
-    _state: dict[str, Any]
 
     _unit_norm_update: Update
+    # The parameters that `alpha_` follows.
+    _alpha_settings: tuple[str, ...]
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -101,36 +103,39 @@ class Coder(Learner):
             "sparse_output": self.sparse_output,
         }
 
-    def _scaled_parameters(self) -> str | None:
-        return "alpha" if self.alpha == "auto" else None
+    def _remedy_for_triviality(self) -> str:
+        if not self.alpha_:
+            return "raise n_nonzero_coefs or set center=True"
+        return f"lower alpha from {self.alpha_:.3g} or set center=True"
 
     def _pace(self) -> Pace:
         size = _AUTO_BATCH_ROWS if self.batch_size == "auto" else int(self.batch_size)
         return Pace(size, _REPLAY)
 
-    def _fit(self, lesson: Lesson, report: Report) -> bool:
+    def _fit(
+        self, lesson: Lesson, start: Start | None, report: Report
+    ) -> tuple[bool, dict[str, Any]]:
         xp, example = namespace(lesson.rows.data), lesson.rows.first()
-        start = self._given_dictionary(example, lesson.resume)
-        n_atoms = self._count_atoms(None if start is None else start.shape[0], lesson)
+        atoms = self._given_dictionary(example, lesson.resume)
+        n_atoms = self._count_atoms(None if atoms is None else atoms.shape[0], lesson)
         self._check_size(n_atoms, n_products=n_atoms)
         scale = self._choose_units(lesson)
-        if not lesson.resume:
-            self._state = {}
-        if start is not None and lesson.max_iter == 0:
-            self.components_ = xp.asarray(start, copy=True)
-            return True
+        state = {} if start is None else start.optimizer or {"n_steps": start.n_steps}
+        if atoms is not None and lesson.max_iter == 0:
+            self.components_ = xp.asarray(atoms, copy=True)
+            return True, state
 
         prepare = partial(standardize, mean=self.mean_, scale=scale, dtype=xp.float32)
         rows = lesson.rows.prepared(prepare)
-        if start is None:
-            start = self._initial_atoms(rows, n_atoms, lesson.rng)
+        if atoms is None:
+            atoms = self._initial_atoms(rows, n_atoms, lesson.rng)
         elif self.weight_decay is None:
-            start = unit_rows(as_float64(start))
+            atoms = unit_rows(as_float64(atoms))
         decay = (self.weight_decay or 0.0) / scale**2
         learner = DictionaryLearner(
-            cast(start, xp.float32),
-            self._state,
-            self._penalty(n_atoms).in_units_of(scale),
+            cast(atoms, xp.float32),
+            state,
+            self._penalty(n_atoms, self.alpha_).in_units_of(scale),
             ridge_solution(decay) if decay else self._unit_norm_update,
             decay,
             None if self.fit_solver == "auto" else self.fit_solver,
@@ -142,10 +147,7 @@ class Coder(Learner):
         )
         atoms = cast(learner.result, example.dtype)
         self.components_ = atoms if decay else unit_rows(atoms)
-        self._state = learner.state
-        if not lesson.is_partial:
-            self._warn_of_dead_atoms(int(learner.dead.sum()))
-        return converged
+        return converged, learner.state
 
     def _batch_rows(self, n_atoms: int, lesson: Lesson) -> int:
         most = self._pace().batch_size
@@ -157,7 +159,6 @@ class Coder(Learner):
     def _given_dictionary(self, example: Array, resume: bool) -> Array:
         """Return the atoms to start from, or None if they are to be drawn."""
         if resume:
-            self._check_resumable(self.n_components or self._n_features_out)
             return fitted_beside(example, self.components_)[0]
         if self.dict_init is None:
             return None
@@ -181,8 +182,7 @@ class Coder(Learner):
         self.mean_ = like(
             rows.first(), moments.mean if center else xp.zeros_like(moments.mean)
         )
-        offset = float(squared_norm(moments.mean - as_float64(self.mean_)))
-        spread = spread_of(moments.variance + offset / self.n_features_in_)
+        spread = self._spread_about_mean(moments)
         if self.max_iter and not lesson.is_partial and not xp.all(moments.counts > 0):
             raise ValueError(
                 f"Column {int(xp.argmin(moments.counts))} of X is all NaN, so nothing "
@@ -190,6 +190,21 @@ class Coder(Learner):
             )
         self.alpha_ = self._choose_alpha(spread)
         return spread
+
+    def _spread_about_mean(self, moments: Moments | None) -> float:
+        if moments is None:
+            return 1.0
+        offset = float(squared_norm(moments.mean - as_float64(self.mean_)))
+        return spread_of(moments.variance + offset / self.n_features_in_)
+
+    def _coding_penalty(self) -> Penalty:
+        """Return the penalty that the parameters now state."""
+        if has_changed(self, "epsilon", "transform_tol", *self._alpha_settings):
+            self._check_parameters()
+        if not has_changed(self, *self._alpha_settings):
+            return self._penalty(self._n_features_out, self.alpha_)
+        spread = self._spread_about_mean(self._last_checkpoint().stream.moments)
+        return self._penalty(self._n_features_out, self._choose_alpha(spread))
 
     def _choose_alpha(self, spread: float) -> float:
         if self.alpha != "auto":
@@ -216,23 +231,22 @@ class Coder(Learner):
             return rng.uniform(size=shape)  # As the UFLDL recipe has it.
         return self._initial_unit_atoms(rows, n_atoms, rng)
 
-    def _warn_of_dead_atoms(self, n_dead: int) -> None:
+    def _warn_of_unused_components(self, optimizer: dict[str, Any]) -> None:
+        n_dead = np.count_nonzero(optimizer.get("dead", ()))
         if n_dead == self._n_features_out:
-            self._warn(
-                f"gives only codes of zero at alpha={self.alpha_:.3g}; check that X "
-                "varies, and lower alpha or set it to 'auto'."
-            )
+            warn(self, f"gives only codes of zero; {self._remedy_for_triviality()}.")
         elif n_dead:
-            self._warn(
+            warn(
+                self,
                 f"ended with {n_dead} of {self._n_features_out} atoms unused; lower "
                 "n_components, ask for less sparsity, give it more rows, or "
-                "put columns on one scale."
+                "put columns on one scale.",
             )
 
     @contextmanager
     def _encoding(self, rows: Rows) -> Iterator[Callable[[Array], Array]]:
         """Provide the function that finds the codes of a block of centred rows."""
-        xp, penalty = namespace(rows.data), self._penalty(self._n_features_out)
+        xp, penalty = namespace(rows.data), self._coding_penalty()
         is_strict = self.transform_tol < _FLOAT32_GAP
         dtype = xp.float64 if is_strict else float_dtype(rows.data)
         solver = self._solver(penalty, dtype, rows.workers)
@@ -240,9 +254,10 @@ class Coder(Learner):
         solve = skipping_missing(partial(solver.solve, on_miss=missed_gaps.append))
         yield lambda block: cast(solve(cast(block, dtype)), block.dtype)
         if missed_gaps:
-            self._warn(
+            warn(
+                self,
                 f"left a duality gap of {max(missed_gaps):.1e}, above "
-                f"transform_tol={self.transform_tol}; raise it, or pass float64."
+                f"transform_tol={self.transform_tol}; raise it, or pass float64.",
             )
 
     def _solver(self, penalty: Penalty, dtype: Any, workers: Workers) -> Any:
@@ -296,7 +311,7 @@ class Coder(Learner):
                 rows,
                 encode,
                 as_float64(self.components_),
-                self._penalty(self._n_features_out),
+                self._coding_penalty(),
                 self.weight_decay or 0.0,
             )
 
@@ -311,5 +326,5 @@ class Coder(Learner):
         """Draw a starting dictionary for standardised rows."""
 
     @abstractmethod
-    def _penalty(self, n_atoms: int) -> Penalty:
-        """Return the fitted penalty, in the data's own units."""
+    def _penalty(self, n_atoms: int, alpha: float) -> Penalty:
+        """Return the penalty of this weight, in the data's own units."""

@@ -110,6 +110,7 @@ class SparseCoder(Coder):
     """
 
     _unit_norm_update = RUNNING_SUMS
+    _alpha_settings = ("alpha", "n_nonzero_coefs")
 
     def __init__(
         self,
@@ -175,9 +176,6 @@ class SparseCoder(Coder):
     def _centers_by_default(self) -> bool:
         return super()._centers_by_default() and not self.positive_code
 
-    def _scaled_parameters(self) -> str | None:
-        return None if self.n_nonzero_coefs else super()._scaled_parameters()
-
     def _choose_alpha(self, spread: float) -> float:
         if self.n_nonzero_coefs is not None:
             return 0.0
@@ -185,21 +183,19 @@ class SparseCoder(Coder):
 
     def _count_atoms(self, given: int | None, lesson: Lesson) -> int:
         count = self.n_nonzero_coefs or 1
-        n_atoms = (
-            given or self.n_components or max(count, self._default_n_atoms(lesson))
-        )
-        check_nonzero_count(count, n_atoms)
-        return int(n_atoms)
+        default = max(count, self._default_n_atoms(lesson))
+        return int(given or self.n_components or default)
 
     def _initial_unit_atoms(
         self, rows: Rows, n_atoms: int, rng: np.random.Generator
     ) -> Array:
         return atoms_from_rows(rows, n_atoms, rng)
 
-    def _penalty(self, n_atoms: int) -> Penalty:
+    def _penalty(self, n_atoms: int, alpha: float) -> Penalty:
+        check_nonzero_count(self.n_nonzero_coefs or 1, n_atoms)
         return Penalty(
             Groups.singletons(n_atoms),
-            self.alpha_,
+            alpha,
             float(self.epsilon),
             bool(self.positive_code),
             self.n_nonzero_coefs and int(self.n_nonzero_coefs),

@@ -8,15 +8,18 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, clone
 from skufldl._core.arrays import Array, as_float64, namespace
 from skufldl._core.blocks import open_rows
 from skufldl._core.filter_bank import soft_threshold
+from skufldl._core.outliers import find_bulk
 from skufldl._estimator.base import RowTransformer
 from skufldl._estimator.lazy import lazy_on_dask
+from skufldl._estimator.learner import Learner
 from skufldl._estimator.parameters import check_number, check_option
+from skufldl._estimator.screening import screen_rows
+from skufldl._estimator.settings import in_force
 from skufldl._estimator.validation import (
     check_rows,
     check_same_library,
-    checked_moments,
     fitted_beside,
-    unchanged_on_failure,
+    fitting,
 )
 
 # Enough rows to measure the typical response.
@@ -82,11 +85,10 @@ class ThresholdEncoder(ClassNamePrefixFeaturesOutMixin, RowTransformer):
         self : object
             The fitted encoder.
         """
-        check_number("threshold", self.threshold, "auto")
-        check_option("split_sign", self.split_sign, True, False)
-        with unchanged_on_failure(self):
+        self._check_parameters()
+        with fitting(self):
             X = check_rows(self, X, reset=True)
-            self.learner_ = clone(self.learner).fit(X)
+            self.learner_ = clone(self.learner).fit(self._rows_to_learn(X))
             self.components_ = self._learned_filters()
             self.threshold_ = (
                 self._typical_response(X)
@@ -112,9 +114,10 @@ class ThresholdEncoder(ClassNamePrefixFeaturesOutMixin, RowTransformer):
         X = check_rows(self, X, reset=False)
         check_same_library(X, self.components_, "ThresholdEncoder.transform")
         (filters,) = fitted_beside(X, self.components_)
+        threshold = in_force(self, "threshold")
 
         def encode(block: Array) -> Array:
-            codes = soft_threshold(block @ filters.T, self.threshold_, self.split_sign)
+            codes = soft_threshold(block @ filters.T, threshold, self.split_sign)
             return namespace(block).concat(codes, axis=1)
 
         with open_rows(X, None) as rows:
@@ -123,6 +126,18 @@ class ThresholdEncoder(ClassNamePrefixFeaturesOutMixin, RowTransformer):
     @property
     def _n_features_out(self) -> int:
         return int(self.components_.shape[0]) * (2 if self.split_sign else 1)
+
+    def _check_parameters(self) -> None:
+        check_number("threshold", self.threshold, "auto")
+        check_option("split_sign", self.split_sign, True, False)
+
+    def _rows_to_learn(self, X: Array) -> Array:
+        """Pull in the outliers for a learner from elsewhere; ours do so themselves."""
+        if isinstance(self.learner, Learner):
+            return X
+        with open_rows(X, None) as given:
+            rows, _ = screen_rows(self, given)
+            return X if rows is given else rows.copy()
 
     def _learned_filters(self) -> Array:
         for name in ("components_", "cluster_centers_"):
@@ -147,7 +162,7 @@ class ThresholdEncoder(ClassNamePrefixFeaturesOutMixin, RowTransformer):
             return xp.sum(squares), xp.sum(squares**2)
 
         with open_rows(X, None) as rows:
-            checked_moments(rows, "threshold")
             sample = rows.thinned(math.ceil(len(rows) / _SAMPLE_ROWS))
+            sample = sample.prepared(find_bulk(rows).pull_in)
             weight, total = map(float, sample.sum(sums, filters.shape[0]))
         return math.sqrt(total / weight) if weight else 0.0

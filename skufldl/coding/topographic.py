@@ -119,6 +119,7 @@ class TopographicSparseCoder(Coder):
     """
 
     _unit_norm_update = MOMENTUM
+    _alpha_settings = ("alpha", "pool_size")
 
     def __init__(
         self,
@@ -214,14 +215,19 @@ class TopographicSparseCoder(Coder):
         noise = rng.standard_normal((n_atoms, self.n_features_in_))
         return like(rows.first(), unit_rows(noise))
 
-    def _penalty(self, n_atoms: int) -> Penalty:
+    def _penalty(self, n_atoms: int, alpha: float) -> Penalty:
+        if math.prod(self.grid_shape_) != n_atoms:
+            raise ValueError(
+                f"components_ has {n_atoms} atoms, which do not fill grid_shape_="
+                f"{self.grid_shape_}; set that too, or train on."
+            )
         groups = Groups.on_grid(self.grid_shape_, int(self.pool_size), bool(self.wrap))
-        return Penalty(groups, self.alpha_, float(self.epsilon))
+        return Penalty(groups, alpha, float(self.epsilon))
 
     def _output_of(self, encode: Callable[[Array], Array]) -> Callable[[Array], Array]:
         if self.output == "codes":
             return encode
-        norms = Penalty(self._penalty(self._n_features_out).groups, 1.0).group_norms
+        norms = Penalty(self._coding_penalty().groups, 1.0).group_norms
         return lambda block: like(block, norms(as_float64(to_dense(encode(block)))))
 
     @property

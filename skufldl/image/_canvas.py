@@ -5,6 +5,8 @@ import math
 from typing import Any
 
 import numpy as np
+from scipy import fft
+from scipy.ndimage import uniform_filter
 from sklearn.utils import check_array
 
 from skufldl._core.blocks import open_rows
@@ -24,13 +26,65 @@ from skufldl._estimator.validation import unmask
 from skufldl.image._sets import ImageSet
 
 _GREY_SIDE, _COLOR_SIDE = 8, 6
-_N_PATCHES, _PATCHES_PER_ATOM, _BATCH_SIZE = 100_000, 20, 1024
+_N_PATCHES, _BATCH_SIZE = 100_000, 1024
+# Atoms learned from fewer patches hold so much of their noise that cosines do better.
+_MIN_PATCHES = 5000
 # Windows are restored in squares of this many a side, which bounds the memory.
 _TILE_SIDE = 48
+# Noise and highlights stay within this many times the range of most pixels.
+_WILD_RANGES, _MIN_PIXELS_FOR_RANGE = 5, 100
+
+
+def _cosine_atoms(shape: tuple[int, int, int]) -> np.ndarray:
+    """Return the basis of the discrete cosine transform, one flat patch in each row."""
+    size = math.prod(shape)
+    spikes = np.eye(size, dtype=np.float32).reshape(size, *shape)
+    return fft.idctn(spikes, axes=(1, 2, 3), norm="ortho").reshape(size, size)
+
+
+def _distinct_channels(
+    pixels: np.ndarray, merge: bool
+) -> tuple[list[int], dict[int, int]]:
+    """Return the channels to restore, and each channel's place among them.
+
+    A copy of another, as in grey stored as RGB, shares its place. One that is constant,
+    as an opaque alpha is, has none.
+    """
+    channels = list(np.moveaxis(pixels, 2, 0))
+    varying = [i for i, values in enumerate(channels) if np.ptp(values) != 0]
+    if not (merge and varying):
+        return list(range(len(channels))), {i: i for i in range(len(channels))}
+    firsts = {
+        i: next(
+            j
+            for j in varying
+            if i == j or np.array_equal(channels[i], channels[j], equal_nan=True)
+        )
+        for i in varying
+    }
+    kept = sorted(set(firsts.values()))
+    return kept, {i: kept.index(first) for i, first in firsts.items()}
+
+
+def _wild_values(pixels: np.ndarray) -> np.ndarray:
+    """Mark hot and no-data values: far out, and either alone or at the range's end."""
+    is_end = (pixels == np.nanmin(pixels)) | (pixels == np.nanmax(pixels))
+    others = pixels[~is_end & ~np.isnan(pixels)]
+    if len(others) < _MIN_PIXELS_FOR_RANGE:
+        return np.zeros(pixels.shape, bool)
+    low, high = np.quantile(others[:: 1 + len(others) // _N_PATCHES], [0.1, 0.9])
+    slack = _WILD_RANGES * (high - low) or np.inf
+    is_far = (pixels < low - slack) | (pixels > high + slack)
+    is_far &= ~(is_far | np.isnan(pixels)).all(axis=(0, 1))  # Not a whole channel.
+    if not is_far.any():
+        return is_far
+    # Bright objects on a dark ground are far out too, but have company.
+    company = uniform_filter(is_far & ~is_end, 3, np.float32, axes=(0, 1))
+    return is_far & (is_end | (company < 0.3))
 
 
 class Canvas:
-    """One image scaled to [0, 1], and the patches that cover it."""
+    """One image scaled to [0, 1], with NaN for wild values, and its patches."""
 
     def __init__(
         self, image: Any, coder: Any, allow_nan: bool, n_jobs: int | None
@@ -52,10 +106,14 @@ class Canvas:
             raise ValueError(
                 "A whole channel of the image is NaN; there is nothing to go on."
             )
+        # A coder's atoms are made for all the channels.
+        kept, self._sources = _distinct_channels(pixels, merge=coder is None)
+        self._is_wild = _wild_values(pixels[..., kept])
+        pixels = np.where(self._is_wild, np.nan, pixels[..., kept])
         self._offset = float(np.nanmin(pixels))
         self.scale = float(np.nanmax(pixels)) - self._offset or 1.0
-        self.pixels = ((pixels - self._offset) / self.scale).astype(
-            np.float32, copy=False
+        self.pixels = np.ascontiguousarray(
+            (pixels - self._offset) / self.scale, np.float32
         )
         self._atoms = None if coder is None else atoms_of(coder).astype(np.float32)
         self._shape, self._n_jobs = self._patch_shape(), n_jobs
@@ -79,14 +137,15 @@ class Canvas:
         pixels -= (means := pixels.mean(axis=1, keepdims=True))
         return means
 
-    def sample(
-        self, rng: np.random.Generator, max_side: int | None = None
-    ) -> np.ndarray:
-        """Return some patches, less their means."""
-        height, width = (min(side, max_side or side) for side in self._shape)
-        patches = Windows((height, width), (1, 1)).extract(
+    def sample(self, rng: np.random.Generator) -> np.ndarray:
+        """Return some patches that are not blank, if any are, less their means."""
+        channels = self.pixels.shape[2]
+        patches = Windows(self._shape, (1, 1)).extract(
             [self.pixels[None]], _N_PATCHES, rng, np.float32
         )
+        is_blank = (patches[:, channels:] == patches[:, :-channels]).all(axis=1)
+        if is_blank.any() and not is_blank.all():
+            patches = patches[~is_blank]
         self._remove_means(patches)
         return patches
 
@@ -98,10 +157,11 @@ class Canvas:
         n_atoms: int,
         n_updates: int,
     ) -> None:
-        """Learn atoms from the patches, unless a coder gave them."""
+        """Learn atoms from the patches, unless they are few or a coder gave some."""
+        if self._atoms is None and len(patches) < _MIN_PATCHES:
+            self._atoms = _cosine_atoms((*self._shape, self.pixels.shape[2]))
         if self._atoms is not None:
             return
-        n_atoms = min(n_atoms, max(patches.shape[1], len(patches) // _PATCHES_PER_ATOM))
         penalty = Penalty(Groups.singletons(n_atoms), alpha)
         with open_rows(patches, self._n_jobs) as rows:
             start = atoms_from_rows(rows, n_atoms, rng)
@@ -159,8 +219,10 @@ class Canvas:
         return np.divide(total, weight, out=self.pixels.copy(), where=weight > 0)
 
     def in_original_units(self, pixels: np.ndarray) -> np.ndarray:
-        """Undo the scaling of `pixels`."""
-        return (
-            pixels.reshape(self.original.shape).astype(self.original.dtype) * self.scale
-            + self._offset
-        )
+        """Undo the scaling of `pixels`, and put back what was left out of them."""
+        restored = np.atleast_3d(self.original).copy()
+        for channel, source in self._sources.items():
+            values = pixels[..., source].astype(restored.dtype) * self.scale
+            is_tame = ~self._is_wild[..., source]
+            np.copyto(restored[..., channel], values + self._offset, where=is_tame)
+        return restored.reshape(self.original.shape)

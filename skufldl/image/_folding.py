@@ -11,6 +11,7 @@ from sklearn.preprocessing import StandardScaler
 from skufldl._core.arrays import Array, as_float64, cast, namespace
 from skufldl._core.filter_bank import FilterBank
 from skufldl._estimator.models import flat_steps
+from skufldl._estimator.settings import in_force
 from skufldl.autoencoders.sparse import SparseAutoencoder
 from skufldl.coding.threshold import ThresholdEncoder
 from skufldl.preprocessing import ZCA, ContrastNormalizer
@@ -40,7 +41,8 @@ def fold_inputs(encoder: Any) -> Iterator[Any]:
     for step in flat_steps(encoder):
         yield type(step)
         values = vars(step).values()
-        yield from (x for x in values if isinstance(x, np.ndarray | np.generic | Real))
+        kinds = np.ndarray | np.generic | Real | str
+        yield from (x for x in values if isinstance(x, kinds))
 
 
 def fold(encoder: Any, dtype: Any) -> FilterBank | None:
@@ -61,7 +63,7 @@ def fold(encoder: Any, dtype: Any) -> FilterBank | None:
         bias = bias - as_float64(mean) @ filters
     return FilterBank(
         weights=cast(namespace(filters).concat([filters, bias[None, :]]), dtype),
-        epsilon=None if normalizer is None else normalizer.epsilon_,
-        threshold=last.threshold_ if thresholded else None,
+        epsilon=None if normalizer is None else in_force(normalizer, "epsilon"),
+        threshold=in_force(last, "threshold") if thresholded else None,
         split_sign=thresholded and bool(last.split_sign),
     )

@@ -29,16 +29,20 @@ from skufldl._estimator.parameters import (
     check_pair,
     clone_nested,
 )
-from skufldl._estimator.validation import check_same_library, unchanged_on_failure
+from skufldl._estimator.settings import in_force
+from skufldl._estimator.validation import check_same_library, fitting
 from skufldl.coding.sparse import SparseCoder
 from skufldl.coding.threshold import ThresholdEncoder
 from skufldl.image._folding import fold, fold_inputs
+from skufldl.image._pixel_range import check_pixel_range, pixel_range
 from skufldl.image._sets import ImageSet, read_images
 from skufldl.preprocessing import ZCA, ContrastNormalizer
 
 # Chosen on validation images. After contrast normalisation they suit any pixel scale.
 _ZCA_EPSILON, _ALPHA_PER_NORM, _MAX_ALPHA = 0.3, 0.25, 1.5
-_DEFAULT_ATOMS, _POWER, _OVERLAP = 300, 0.5, 0.5
+_DEFAULT_ATOMS = 300
+# What "auto" is for the default encoder, and for any other.
+_AUTO = {"power": (0.5, 1.0), "pool_overlap": (0.5, 0.0)}
 # The default encoder gets no more than one atom for this many patches.
 _PATCHES_PER_ATOM = 10
 
@@ -159,10 +163,10 @@ class ConvolutionalFeatures(ClassNamePrefixFeaturesOutMixin, FloatTransformer):
         """
         self._check_parameters()
         rng = np.random.default_rng(self.random_state)
-        with unchanged_on_failure(self):
-            self.power_ = self._settle(self.power, _POWER, neutral=1.0)
-            self.pool_overlap_ = self._settle(self.pool_overlap, _OVERLAP, neutral=0.0)
-            pooling = self._pooling()
+        with fitting(self):
+            self.power_ = self._settle("power")
+            self.pool_overlap_ = self._settle("pool_overlap")
+            pooling = self._pooling(self.pool_overlap_)
             images = read_images(X, self, self.image_shape)
             self.n_channels_ = images.n_channels
             self._check_images(images, pooling)
@@ -180,6 +184,7 @@ class ConvolutionalFeatures(ClassNamePrefixFeaturesOutMixin, FloatTransformer):
             )
             self.encoder_ = encoder.fit(patches)
             self._example_code = self._encode(patches[:1, :])
+            self._pixel_range = pixel_range(patches, images.stacks[0].dtype)
         return self
 
     @lazy_on_dask
@@ -198,10 +203,16 @@ class ConvolutionalFeatures(ClassNamePrefixFeaturesOutMixin, FloatTransformer):
         """
         check_is_fitted(self)
         images = read_images(X, self, self.image_shape, reset=False)
-        pooling = self._pooling()
+        power, overlap = (
+            in_force(self, name, partial(self._settle, name))
+            for name in ("power", "pool_overlap")
+        )
+        pooling = self._pooling(overlap)
         self._check_images(images, pooling)
         first = images.stacks[0]
         check_same_library(first, self._example_code, "ConvolutionalFeatures.transform")
+        if self._pixel_range is not None:
+            check_pixel_range(images, *self._pixel_range)
         shape = len(images), *pooling.grid, self._example_code.shape[1]
         remedy = "pass fewer images at a time, or lower n_components or pool_grid"
         features = allocate(first, shape, images.dtype, remedy)
@@ -217,15 +228,15 @@ class ConvolutionalFeatures(ClassNamePrefixFeaturesOutMixin, FloatTransformer):
                 lambda n: bar.update(n - bar.n),
             )
             features = namespace(first).reshape(features, (len(images), -1))
-            if self.power_ != 1:
+            if power != 1:
                 Rows(features, workers).fill(
-                    features, partial(_signed_power, power=self.power_), shared_rows=16
+                    features, partial(_signed_power, power=power), shared_rows=16
                 )
         return features
 
     @property
     def _n_features_out(self) -> int:
-        return int(self._example_code.shape[1]) * math.prod(self._pooling().grid)
+        return int(self._example_code.shape[1]) * math.prod(self._pooling(0.0).grid)
 
     def _check_parameters(self) -> None:
         check_integer("n_components", self.n_components, None)
@@ -246,19 +257,18 @@ class ConvolutionalFeatures(ClassNamePrefixFeaturesOutMixin, FloatTransformer):
                 stacklevel=3,
             )
 
-    def _settle(self, setting: float | str, recipe: float, neutral: float) -> float:
-        if setting != "auto":
+    def _settle(self, name: str) -> float:
+        if (setting := getattr(self, name)) != "auto":
             return float(setting)
+        recipe, neutral = _AUTO[name]
         return recipe if self.encoder is None else neutral
 
-    def _pooling(self) -> Pooling:
+    def _pooling(self, overlap: float) -> Pooling:
         shape, stride, grid = (
             check_pair(name, getattr(self, name), square=True)
             for name in ("patch_size", "stride", "pool_grid")
         )
-        return Pooling(
-            Windows(shape, stride), grid, self.pooling == "max", self.pool_overlap_
-        )
+        return Pooling(Windows(shape, stride), grid, self.pooling == "max", overlap)
 
     def _check_images(self, images: ImageSet, pooling: Pooling) -> None:
         images.check(pooling.windows.shape, self.n_channels_)

@@ -13,7 +13,7 @@ from skufldl._estimator.parameters import check_integer, check_pair
 from skufldl._estimator.validation import (
     check_floats,
     check_width,
-    unchanged_on_failure,
+    fitting,
 )
 from skufldl.image._sets import read_images
 
@@ -96,7 +96,7 @@ class PatchExtractor(ClassNamePrefixFeaturesOutMixin, FloatTransformer):
         """
         windows = self._windows()
         check_integer("n_patches", self.n_patches, None)
-        with unchanged_on_failure(self):
+        with fitting(self):
             images = read_images(X, self, self.image_shape)
             images.check(windows.shape, images.n_channels)
             self.image_shapes_ = [

@@ -1,7 +1,6 @@
 """Remove noise from an image, or fill its holes, by sparse coding of its patches."""
 
 import itertools
-import math
 from typing import Any
 
 import numpy as np
@@ -10,10 +9,9 @@ from scipy.special import chdtri
 
 from skufldl._estimator.parameters import check_number
 from skufldl.image._canvas import Canvas
+from skufldl.image._noise import Noise, estimate_noise
 
 # The settings below were the best on the bundled photographs.
-# With fewer, chance spreads the spectrum too much to find its flat tail.
-_PATCHES_PER_FEATURE = 25
 # A patch is done when its error is no more than noise alone gives this often.
 _NOISE_QUANTILE = 0.8
 _DENOISING = {"n_atoms": 256, "n_updates": 100}
@@ -47,22 +45,6 @@ def _fill_smoothly(pixels: np.ndarray) -> None:
             channel -= missing * (_SMOOTHING_STEP * laplace(laplace(channel)))
 
 
-def _estimate_noise(canvas: Canvas, rng: np.random.Generator) -> float:
-    """Return the noise's deviation, from the flat tail of the patches' spectrum.
-
-    That is the longest tail whose mean is no more than its median, after Chen, Zhu and
-    Heng (2015). Removing the means has emptied one direction for each channel.
-    """
-    height, width, n_channels = canvas.pixels.shape
-    side = math.isqrt(height * width // (_PATCHES_PER_FEATURE * n_channels))
-    patches = canvas.sample(rng, max(2, side))
-    covariance = (patches.T @ patches).astype(np.float64) / len(patches)
-    tail = np.linalg.eigvalsh(covariance)[n_channels:]
-    while len(tail) > 2 and tail.mean() > np.median(tail):
-        tail = tail[:-1]
-    return math.sqrt(max(tail.mean(), 0.0))
-
-
 def denoise(
     image: Any,
     sigma: float | None = None,
@@ -71,17 +53,19 @@ def denoise(
     n_jobs: int | None = None,
     random_state: Any = 0,
 ) -> np.ndarray:
-    """Remove white Gaussian noise from an image.
+    """Remove Gaussian noise from an image.
 
     Each patch takes atoms until what is left of it looks like noise, and the patches
-    are averaged (Elad and Aharon 2006).
+    are averaged (Elad and Aharon 2006). Hot and no-data pixels, far outside the range
+    of the others, are left as they are and do not affect their neighbours.
 
     Parameters
     ----------
     image : array-like of shape (height, width) or (height, width, channels)
         The noisy image, at any scale.
     sigma : float, default=None
-        The noise's standard deviation, in the image's units. None estimates it.
+        The standard deviation of white noise, in the image's units. None estimates
+        the noise, and allows for what JPEG compression has made of it.
     coder : fitted coder, default=None
         Supplies atoms for square patches. None learns them from the image.
     n_jobs : int, default=None
@@ -107,12 +91,17 @@ def denoise(
     check_number("sigma", sigma, None)
     canvas = Canvas(image, coder, False, n_jobs)
     rng = np.random.default_rng(random_state)
-    patches, n_channels = canvas.sample(rng), canvas.pixels.shape[2]
-    noise = _estimate_noise(canvas, rng) if sigma is None else sigma / canvas.scale
-    if noise < 1e-6:
+    if sigma is None:
+        noise = estimate_noise(canvas.pixels, rng)
+    else:
+        noise = Noise(sigma / canvas.scale)
+    _fill_smoothly(canvas.pixels)
+    if noise.sigma < 1e-6:
         return canvas.original
-    canvas.learn(patches, _DENOISING_ALPHA * noise, rng, **_DENOISING)
-    error = noise**2 * chdtri(patches.shape[1] - n_channels, 1 - _NOISE_QUANTILE)
+    patches, n_channels = canvas.sample(rng), canvas.pixels.shape[2]
+    canvas.learn(patches, _DENOISING_ALPHA * noise.sigma, rng, **_DENOISING)
+    n_noisy = noise.share * (patches.shape[1] - n_channels)
+    error = noise.sigma**2 * chdtri(n_noisy, 1 - _NOISE_QUANTILE)
     return canvas.in_original_units(canvas.approximate(error))
 
 
@@ -155,7 +144,7 @@ def inpaint(
     canvas = Canvas(image, coder, True, n_jobs)
     rng = np.random.default_rng(random_state)
     holes = np.isnan(canvas.pixels)
-    if not holes.any():
+    if not np.isnan(canvas.original).any():
         return canvas.original
     _fill_smoothly(canvas.pixels)
     patches = canvas.sample(rng)

@@ -4,7 +4,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from references import numerical_gradient
 from scipy.special import expit, softmax
-from sklearn.datasets import load_wine
+from sklearn.datasets import load_wine, make_circles
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -104,3 +105,59 @@ def test_one_large_column_does_not_silence_the_others():
     X, y = load_wine(return_X_y=True)
     model = StackedAutoencoderClassifier(random_state=0).fit(X[::2], y[::2])
     assert model.score(X[1::2], y[1::2]) > 0.9
+
+
+def flag_among_noise():
+    rng = np.random.default_rng(0)
+    flag = rng.integers(0, 2, 1500)
+    return np.c_[flag, rng.normal(50, 20, (1500, 6))], flag
+
+
+def circles_beside_a_blob():
+    X, y = make_circles(1000, noise=0.05, random_state=0)
+    blob = np.random.default_rng(0).normal(4, 0.3, (1000, 2))
+    return np.r_[X, blob], np.r_[y, [2] * 1000]
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        flag_among_noise(),
+        make_circles(1500, noise=0.05, random_state=0),
+        make_circles(400, noise=0.05, random_state=0),
+        circles_beside_a_blob(),
+    ],
+    ids=["mixed units", "circles", "few circles", "one easy class"],
+)
+def test_fit_outlasts_its_plateau(data):
+    X, y = data
+    model = StackedAutoencoderClassifier(random_state=0).fit(X[::2], y[::2])
+    assert model.score(X[1::2], y[1::2]) > 0.94
+
+
+def test_five_layers_learn(digits):
+    X, y = digits
+    assert stack(*[30] * 5).fit(X[::2], y[::2]).score(X[1::2], y[1::2]) > 0.93
+
+
+def test_sentinel_leaves_the_other_rows_their_labels(digits):
+    X, y = digits[0].copy(), digits[1]
+    X[4, 20] = 9999
+    with pytest.warns(ConvergenceWarning, match="found 1 row"):
+        model = stack(50).fit(X[::2], y[::2])
+    assert model.score(X[1::2], y[1::2]) > 0.95
+
+
+def test_class_of_outliers_is_told_apart():
+    rng = np.random.default_rng(0)
+    y = rng.random(2000) < 0.04
+    X = rng.normal(size=(2000, 3)) + 1000 * y[:, None]
+    with pytest.warns(ConvergenceWarning, match="outliers"):
+        model = stack(20).fit(X[::2], y[::2])
+    assert model.score(X[1::2], y[1::2]) == 1
+
+
+@pytest.mark.parametrize("tol", [0, 0.03])
+def test_fit_at_chance_warns(digits, tol):
+    with pytest.warns(ConvergenceWarning, match="hardly better than chance"):
+        stack(9, weight_decay=10, tol=tol).fit(digits[0][:300], digits[1][:300])

@@ -3,6 +3,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from references import planted
 from scipy import sparse
+from sklearn.datasets import load_breast_cancer
+from sklearn.model_selection import KFold, cross_val_score
+from sklearn.preprocessing import StandardScaler
 
 from skufldl import TopKAutoencoder
 from skufldl._core.top_codes import top_codes
@@ -64,15 +67,52 @@ def test_bad_request_leaves_the_fitted_model(digits):
         model.fit(X[:, :5])
     with pytest.raises(ValueError, match="n_nonzero_coefs=5 exceeds n_components=4"):
         model.set_params(n_nonzero_coefs=5).fit(X)
-    assert_array_equal(model.transform(X), before)
+    assert_array_equal(model.set_params(n_nonzero_coefs=2).transform(X), before)
 
 
 @pytest.mark.parametrize(("share", "is_revived"), [(0.02, False), (0.2, True)])
 def test_late_in_training_only_a_long_silence_revives_a_latent(X, share, is_revived):
     model = TopKAutoencoder(4, n_nonzero_coefs=2, max_iter=1, tol=0, random_state=0)
-    state = model.fit(X)._state
+    state = model.fit(X)._checkpoint["optimizer"]["state"]
     state["gain"][0], state["offset"][0], state["bias"][0] = 0, 0, -1
     state["steps"][...] = 7999
     state["idle"][:] = share * 8000 * len(X)
     model.set_params(warm_start=True).fit(X)
-    assert (model._state["gain"][0, 0] > 0) == is_revived
+    assert (model._checkpoint["optimizer"]["state"]["gain"][0, 0] > 0) == is_revived
+
+
+def test_small_table_is_not_overfitted():
+    X = StandardScaler().fit_transform(load_breast_cancer().data)
+    folds = KFold(3, shuffle=True, random_state=0)
+    assert cross_val_score(TopKAutoencoder(random_state=0), X, cv=folds).min() > 0.78
+
+
+def test_fit_refuses_tokens_and_names_both_reshapes(digits):
+    tokens = digits[0][:1600].reshape(50, 32, 64)
+    for learn in TopKAutoencoder().fit, TopKAutoencoder().partial_fit:
+        for given in tokens, list(tokens):
+            with pytest.raises(
+                ValueError, match=r"reshape\(-1, 64\).*reshape\(50, -1\)"
+            ):
+                learn(given)
+
+
+@pytest.mark.parametrize("sparse_output", [False, True])
+@pytest.mark.parametrize("leading", [(5, 6), (30, 1), (2, 3, 5)])
+def test_tokens_keep_their_leading_axes(X, leading, sparse_output):
+    model = TopKAutoencoder(6, n_nonzero_coefs=2, random_state=0).fit(X)
+    flat, tokens = model.transform(X), X.reshape(*leading, 8)
+    codes = model.set_params(sparse_output=sparse_output).transform(tokens)
+    assert_array_equal(
+        codes.toarray() if sparse_output else codes, flat.reshape(*leading, 6)
+    )
+    assert_allclose(
+        model.inverse_transform(codes),
+        model.inverse_transform(flat).reshape(tokens.shape),
+    )
+    assert model.score(tokens) == model.score(X)
+
+
+def test_patches_of_the_fitted_size_are_flattened(X):
+    model = TopKAutoencoder(6, n_nonzero_coefs=2, random_state=0).fit(X)
+    assert_array_equal(model.transform(X.reshape(30, 2, 4)), model.transform(X))

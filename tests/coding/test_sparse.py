@@ -232,3 +232,29 @@ def test_learning_fills_an_awkward_start_of_mostly_zero_atoms():
     D[0] = 1
     model = SparseCoder(dict_init=D, max_iter=30, tol=0, random_state=0).fit(X)
     assert model.score(X) > 0.9
+
+
+@pytest.mark.parametrize("alpha", [1e-3, 1e-5, 1e-12])
+@pytest.mark.parametrize("hidden", [0, 0.2])
+def test_float32_codes_at_a_tiny_alpha_are_those_of_float64(alpha, hidden):
+    rng = np.random.default_rng(0)
+    D = unit(rng.normal(size=(128, 64))).astype("f4")
+    X = (100 * rng.normal(size=(20, 64))).astype("f4")
+    X[rng.random(X.shape) < hidden] = np.nan
+    X[::2] *= alpha  # Beside these rows it is not tiny.
+    codes = codes_for(X, D, alpha=alpha)
+    assert codes.dtype == np.float32
+    expected = codes_for(X.astype("f8"), D, alpha=alpha)
+    assert np.abs(codes - expected).max() < 1e-3 * np.abs(expected).max()
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize(
+    "settings", [{"alpha": 1e-5}, {"alpha": 1e-12}, {"n_nonzero_coefs": 60}]
+)
+def test_nearly_dependent_atoms_never_make_a_row_worse(settings, dtype):
+    D = unit(np.exp(-((np.arange(64) - np.linspace(0, 63, 128)[:, None]) ** 2) / 18))
+    rng = np.random.default_rng(0)
+    X = 100 * np.r_[rng.normal(size=(9, 64)), rng.normal(size=(9, 3)) @ D[[3, 20, 41]]]
+    errors = np.linalg.norm(X - codes_for(X.astype(dtype), D, **settings) @ D, axis=1)
+    assert (errors < np.repeat([0.9, 1e-3], 9) * np.linalg.norm(X, axis=1)).all()

@@ -4,6 +4,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
 from sklearn.cluster import KMeans
 from sklearn.decomposition import PCA
 from sklearn.linear_model import RidgeClassifier
@@ -273,3 +274,40 @@ def test_unfit_image_is_named(pixels, shape, message):
 def test_size_belongs_inside_a_given_encoder(pixels):
     with pytest.warns(UserWarning, match="sizes only the default encoder"):
         ConvolutionalFeatures(PCA(), n_components=3).fit(pixels)
+
+
+@pytest.fixture(scope="module")
+def bytes_and_model(digits):
+    pixels = (15 * digits[0][:200]).reshape(-1, 8, 8).astype("u1")
+    return pixels, ConvolutionalFeatures(n_components=8, random_state=0).fit(pixels)
+
+
+@pytest.mark.parametrize(
+    "rescale",
+    [
+        lambda X: X / 255,
+        lambda X: X[:1] / np.float32(255),
+        lambda X: X / 127.5 - 1,
+        lambda X: (X - X.mean()) / X.std(),
+        lambda X: 257 * X.astype("u2"),
+        lambda X: [X[0], X[1] / 255],
+    ],
+)
+def test_images_at_another_scale_are_refused(bytes_and_model, rescale):
+    pixels, model = bytes_and_model
+    with pytest.raises(ValueError, match=r"pixels from .* to .*fit ran from 0 to 240"):
+        model.transform(rescale(pixels))
+
+
+def test_bytes_are_refused_after_a_fit_on_the_unit_interval(bytes_and_model):
+    pixels, model = bytes_and_model
+    with pytest.raises(ValueError, match=r"from 0 to 240.*from 0 to 0.94"):
+        clone(model).fit(pixels / 255).transform(pixels)
+
+
+def test_dark_images_and_hot_pixels_pass(bytes_and_model):
+    pixels, model = bytes_and_model
+    hot = pixels.astype("u2")
+    hot[0, 0, 0] = 65_535
+    for X in 0 * pixels, 0.0 * pixels, pixels // 200, pixels // 30, 0.05 * pixels, hot:
+        assert np.isfinite(model.transform(X)).all()

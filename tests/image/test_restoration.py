@@ -1,14 +1,17 @@
+import io
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from PIL import Image
 from scipy import ndimage
 from scipy.interpolate import griddata
+from sklearn.datasets import load_sample_image
 
 from skufldl import PatchExtractor, SparseCoder
 from skufldl.datasets import load_photos
 from skufldl.image import denoise, inpaint
-from skufldl.image._canvas import Canvas
-from skufldl.image.restoration import _estimate_noise
+from skufldl.image._noise import estimate_noise
 
 
 @pytest.fixture(params=[False, True], ids=["grey", "colour"])
@@ -100,7 +103,70 @@ def test_bad_images_are_named():
 def test_noise_is_estimated_on_a_tiny_image(photos):
     photo = photos[2][:16, :16]
     noisy = photo + np.random.default_rng(0).normal(0, 0.1, photo.shape)
-    canvas = Canvas(noisy, None, allow_nan=False, n_jobs=1)
-    sigma = canvas.scale * _estimate_noise(canvas, np.random.default_rng(0))
-    assert sigma == pytest.approx(0.1, rel=0.2)
+    noise = estimate_noise(noisy[..., None], np.random.default_rng(0))
+    assert noise.sigma == pytest.approx(0.1, rel=0.2)
     assert rms(denoise(noisy) - photo) < 0.08
+
+
+def decibels_lost(result, reference, clean):
+    return 20 * np.log10(rms(result - clean) / rms(reference - clean))
+
+
+def with_noise(clean, sigma):
+    return clean + np.random.default_rng(0).normal(0, sigma, clean.shape)
+
+
+@pytest.fixture(scope="module")
+def grey(photos):
+    """Return a photograph, its noisy copy, and what the true sigma makes of that."""
+    clean = 255.0 * photos[2][100:228, 200:328]
+    return clean, with_noise(clean, 20), denoise(with_noise(clean, 20), 20)
+
+
+@pytest.mark.parametrize("sigma", [None, 20])
+@pytest.mark.parametrize("n_alpha", [0, 1])
+def test_grey_stored_as_colour_is_denoised_as_grey(grey, n_alpha, sigma):
+    clean, noisy, best = grey
+    result = denoise(np.dstack([noisy] * 3 + [0 * noisy + 255] * n_alpha), sigma)
+    assert decibels_lost(result[..., 2], best, clean) < 0.3
+    assert (result[..., 3:] == 255).all()
+
+
+@pytest.mark.parametrize("value", [0, 128, -9999])
+@pytest.mark.parametrize("width", [4, 64])
+def test_blank_border_does_not_hide_the_noise(grey, width, value):
+    clean, noisy, best = grey
+    result = denoise(np.pad(noisy, width, constant_values=value))
+    assert decibels_lost(result[width:-width, width:-width], best, clean) < 0.3
+
+
+@pytest.mark.parametrize("value", [65_535, -9999, np.finfo("f4").min])
+def test_hot_and_no_data_pixels_stay_and_spoil_no_others(grey, value):
+    clean, noisy, best = grey
+    bad = np.random.default_rng(1).random(clean.shape) < 0.005
+    result = denoise(np.where(bad, value, noisy).astype("f4"))
+    assert decibels_lost(result[~bad], best[~bad], clean[~bad]) < 0.3
+    assert (result[bad] == value).all()
+
+
+@pytest.mark.parametrize("sigma", [5, 15])
+def test_texture_is_not_taken_for_noise(sigma):
+    clean = load_sample_image("china.jpg")[150:406, 50:306].mean(axis=-1)
+    noisy = with_noise(clean, sigma)
+    assert decibels_lost(denoise(noisy), denoise(noisy, sigma), clean) < 0.3
+
+
+@pytest.mark.parametrize(("quality", "gain"), [(95, 4), (75, 2.5)])
+def test_noise_is_found_in_a_colour_jpeg(quality, gain):
+    clean, file = 255.0 * load_photos(color=True)[0][:192, 100:292], io.BytesIO()
+    pixels = with_noise(clean, 12).round().clip(0, 255).astype("u1")
+    Image.fromarray(pixels).save(file, "JPEG", quality=quality)
+    image = np.asarray(Image.open(file))
+    assert decibels_lost(image, denoise(image), clean) > gain
+
+
+def test_small_images_come_out_better_than_blurred(photos):
+    clean = np.stack([photo[20:40, 100:120] for photo in photos])
+    noisy = with_noise(clean, 0.08)
+    blurred = ndimage.gaussian_filter(noisy, 0.9, axes=(1, 2))
+    assert rms(np.stack(list(map(denoise, noisy))) - clean) < rms(blurred - clean)

@@ -1,4 +1,4 @@
-"""Save a model of each kind in today's format: ``python tests/saved/make.py FORMAT``.
+"""Save a model of each kind in today's format: ``python tests/saved/make.py``.
 
 Each file holds a model, its rows and its output. One that exists is left alone.
 """
@@ -12,6 +12,7 @@ from sklearn.base import clone
 from sklearn.pipeline import make_pipeline
 
 import skufldl as sk
+from skufldl._estimator.saving import FORMAT
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from catalogue import ESTIMATORS, SHORT, fitted, name_of
@@ -84,6 +85,6 @@ def models_of(estimator):
 if __name__ == "__main__":
     for estimator in ESTIMATORS:
         for label, model, X in models_of(estimator):
-            name = f"{name_of(estimator)}-{int(sys.argv[1])}{label}.pkl"
+            name = f"{name_of(estimator)}-{FORMAT}{label}.pkl"
             if not (path := Path(__file__).with_name(name)).exists():
                 path.write_bytes(pickle.dumps((model, X, model.transform(X)), 5))

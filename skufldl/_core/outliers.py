@@ -1,0 +1,149 @@
+"""Keep a few far-out rows from setting the scale, or from steering training.
+
+An outlier is pulled in towards the centre until it is as large as an ordinary row. Its
+direction is still learned, but it counts as one row. Other rows are left as they are.
+"""
+
+import math
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from skufldl._core.arrays import (
+    Array,
+    as_float64,
+    at_least,
+    beside,
+    cast,
+    namespace,
+    row_dots,
+    to_numpy,
+    zero_missing,
+)
+from skufldl._core.blocks import Rows
+from skufldl._core.moments import Moments, measure_about, measure_moments
+
+# The radius holds this share of the rows, so the rest may all be outliers.
+_BULK_SHARE = 0.9
+# Fewer rows than this have no bulk to compare with.
+MIN_BULK_ROWS = 10
+# In radii. Patches and most standardised public tables stay within the first. Heavy
+# tails pass it, but seldom the second, which suggests a fault in the data.
+_MAX_REACH, _WILD_RADII = 5, 15
+# Rows of about one size reach less far: this times the radius over the median distance.
+_REACH_PER_TAIL = 2.5
+# The radius of whitened patches, whose tails are heavy, over their rms distance.
+_RADIUS_PER_RMS = 1.6
+# Very wide rows, such as sparse text, are sampled more sparingly.
+_SAMPLE_ROWS, _MIN_SAMPLE_ROWS, _SAMPLE_ENTRIES = 512, 64, 2**19
+_MEDIAN_ROWS, _RANGE_ROWS = 32, 1024
+
+
+class Bulk(NamedTuple):
+    """Where most rows lie: within `radius` of `centre`."""
+
+    centre: Array
+    radius: float
+    reach: float  # Rows beyond this are outliers.
+
+    @classmethod
+    def implied_by(cls, moments: Moments) -> "Bulk":
+        """Return a generous bulk for rows of which only the moments are left."""
+        rms = math.sqrt(moments.variance * moments.mean.shape[0])
+        radius = _RADIUS_PER_RMS * rms
+        return cls(moments.mean, radius, _MAX_REACH * radius)
+
+    def distances(self, block: Array) -> Array:
+        """Return each row's distance from the centre, over its known entries."""
+        deviations = zero_missing(as_float64(block) - self.centre)
+        with np.errstate(over="ignore"):
+            return namespace(block).sqrt(row_dots(deviations, deviations))
+
+    def is_outlier(self, block: Array) -> Array:
+        """Mark the rows that are out of reach."""
+        return self.distances(block) > self.reach
+
+    def pull_in(self, block: Array) -> Array:
+        """Return the block with each outlier moved to the edge of the bulk."""
+        xp, is_far = namespace(block), self.is_outlier(block)
+        if not xp.any(is_far):
+            return block
+        (far,) = xp.nonzero(is_far)
+        outliers = as_float64(xp.take(block, far, axis=0))
+        shares = self.radius / self.distances(outliers)[:, None]
+        pulled = cast(self.centre + shares * (outliers - self.centre), block.dtype)
+        # Not every library can assign to chosen rows.
+        places = at_least(xp.cumulative_sum(cast(is_far, far.dtype)) - 1, 0)
+        return xp.where(is_far[:, None], xp.take(pulled, places, axis=0), block)
+
+
+def column_medians(sample: np.ndarray) -> np.ndarray:
+    """Return the lower median of each column's known entries, or 0 if it has none."""
+    middles = np.maximum(np.sum(~np.isnan(sample), axis=0) - 1, 0) // 2
+    medians = np.sort(sample, axis=0)[middles, np.arange(sample.shape[1])]
+    return zero_missing(medians.astype(np.float64))
+
+
+def find_bulk(rows: Rows, min_reach: float = 0.0) -> Bulk:
+    """Measure the bulk on a sample. Its radius is infinite if too few rows vary."""
+    size = _SAMPLE_ENTRIES // rows.data.shape[1]
+    size = min(_SAMPLE_ROWS, max(_MIN_SAMPLE_ROWS, size))
+    # Not every n-th row, since outliers may recur, as a text's first tokens do.
+    sample = to_numpy(rows.sample(size, np.random.default_rng(0)).gather())
+    centre = column_medians(sample[:: math.ceil(len(sample) / _MEDIAN_ROWS)])
+    distances = Bulk(centre, math.inf, math.inf).distances(sample)
+    varying = np.sort(distances[distances > 0])  # Blank rows have no say.
+    if len(varying) < MIN_BULK_ROWS:
+        return Bulk(beside(rows.data, centre), math.inf, math.inf)
+    places = np.array([0.5, _BULK_SHARE]) * len(varying)
+    median, radius = varying[places.astype(int) - 1].tolist()
+    reach = radius * min(_MAX_REACH, _REACH_PER_TAIL * radius / median)
+    return Bulk(beside(rows.data, centre), radius, max(reach, min_reach))
+
+
+class Bounded(NamedTuple):
+    """Rows that are read with their outliers pulled in, and their moments then."""
+
+    rows: Rows
+    moments: Moments  # Their range leaves the outliers out.
+    n_outliers: int = 0
+    is_wild: bool = False  # Whether one lay so far out that the user should know.
+
+
+def bound_outliers(rows: Rows, bulk: Bulk | None = None) -> Bounded:
+    """Measure the rows. It takes one pass if they have no outliers."""
+    bulk = find_bulk(rows) if bulk is None else bulk
+    moments, farthest = measure_about(rows, bulk.centre)
+    if farthest <= bulk.reach:
+        return Bounded(rows, moments)
+    counts, lows, highs = zip(*rows.map(partial(_survey, bulk)), strict=True)
+    rows = rows.prepared(bulk.pull_in)
+    moments = measure_moments(rows)._replace(low=min(lows), high=max(highs))
+    return Bounded(rows, moments, sum(counts), farthest > _WILD_RADII * bulk.radius)
+
+
+def column_ranges(rows: Rows, rng: np.random.Generator) -> np.ndarray:
+    """Return the range of each column of a sample, which a few wild values leave alone.
+
+    A column that is constant gets the largest range.
+    """
+    sample = rows.sample(_RANGE_ROWS, rng).gather()
+    sample = np.sort(sample[~find_bulk(rows).is_outlier(sample)], axis=0)
+    edges = np.rint(np.array([0, 0.01, 0.1, 0.9, 0.99, 1]) * (len(sample) - 1))
+    least, low, lower, upper, high, most = as_float64(sample[edges.astype(int)])
+    # In a column that is mostly one value, the rare others are the signal.
+    slack = np.where(lower < upper, high - low, np.inf)
+    ranges = np.minimum(most, high + slack) - np.maximum(least, low - slack)
+    return np.where(ranges > 0, ranges, ranges.max() or 1.0)
+
+
+def _survey(bulk: Bulk, block: Array) -> tuple[int, float, float]:
+    """Return the number of outliers, and the range of the other rows' values."""
+    xp, is_far = namespace(block), bulk.is_outlier(block)
+    left_out = is_far[:, None] | xp.isnan(block)
+    return (
+        int(xp.count_nonzero(is_far)),
+        float(xp.min(xp.where(left_out, xp.inf, block))),
+        float(xp.max(xp.where(left_out, -xp.inf, block))),
+    )

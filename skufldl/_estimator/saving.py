@@ -1,0 +1,61 @@
+"""Let a model that one version saved load in every later one.
+
+A saved state is the estimator's attributes and a format number. A change to the
+attributes takes a new number, and a migration from the last. A new parameter needs
+neither, unless its default changes what an old model does.
+"""
+
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from skufldl._core.streams import NEVER
+from skufldl._estimator.settings import settings_in
+
+State: TypeAlias = dict[str, Any]
+
+FORMAT = 2
+_STAMP = "_skufldl_format"
+
+
+def _from_format_1(state: State) -> None:
+    # The optimiser is rebuilt from the public weights.
+    for name in "_state", "_mean", "_scale":
+        state.pop(name, None)
+    if stream := state.pop("_stream", None):
+        stream = dict(stream)
+        n_at_start, is_provisional = map(stream.pop, ("n_at_start", "is_provisional"))
+        is_young = is_provisional and n_at_start < 1024
+        stream["next_start"] = 2 * n_at_start if is_young else NEVER
+        state["_checkpoint"] = {"stream": stream}
+    if any(name.endswith("_") for name in state):
+        # Format 1 used its fitted values, whatever had been set since.
+        state["_fitted_with"] = settings_in(state)
+    if "_example_code" in state:
+        state["_pixel_range"] = None
+
+
+# Each takes a state of its format to the next.
+_MIGRATIONS: dict[int, Callable[[State], None]] = {1: _from_format_1}
+
+
+class SavingMixin:
+    """Stamps a saved state with its format, and brings an older one up to date."""
+
+    def __getstate__(self) -> State:
+        return vars(self) | {_STAMP: FORMAT}
+
+    def __setstate__(self, state: State) -> None:
+        state = dict(state)
+        saved_format = state.pop(_STAMP, 1)
+        if saved_format > FORMAT:
+            raise ValueError(
+                f"This {type(self).__name__} was saved in format {saved_format}, and "
+                f"this version of skufldl reads up to {FORMAT}; upgrade skufldl."
+            )
+        for number in range(saved_format, FORMAT):
+            _MIGRATIONS[number](state)
+        for name, parameter in inspect.signature(type(self)).parameters.items():
+            if parameter.default is not parameter.empty:
+                state.setdefault(name, parameter.default)
+        vars(self).update(state)

@@ -1,0 +1,90 @@
+"""Screen training rows for outliers, and a stream's batches for other units."""
+
+import math
+
+from sklearn.base import BaseEstimator
+
+from skufldl._core.arrays import squared_norm
+from skufldl._core.blocks import Rows
+from skufldl._core.moments import Moments, merge_moments
+from skufldl._core.outliers import (
+    MIN_BULK_ROWS,
+    Bulk,
+    bound_outliers,
+    find_bulk,
+)
+from skufldl._estimator.base import warn
+from skufldl._estimator.validation import spread_of
+
+# The spread of fewer rows than this may be off by chance.
+MIN_ROWS_TO_JUDGE = 100
+# Photographs differ in contrast by up to about these factors. A quieter batch would
+# overturn an autoencoder's biases, and a louder one every "auto" setting.
+_QUIETEST, _LOUDEST = 0.4, 4
+# A loud batch is too small to matter if it raises the variance by less than this.
+_HARMLESS_GROWTH = 1.25
+# Samples of a hundred rows differ in mean and spread by less than this share.
+_SAMPLING_CHANGE = 0.2
+
+
+def screen_rows(
+    estimator: BaseEstimator, rows: Rows, bulk: Bulk | None = None
+) -> tuple[Rows, Moments]:
+    """Return the rows with their outliers pulled in, and their moments then."""
+    rows, moments, n_outliers, is_wild = bound_outliers(rows, bulk)
+    spread_of(moments.variance)
+    if is_wild:
+        warn(
+            estimator,
+            f"found {n_outliers} {'row' if n_outliers == 1 else 'rows'} of "
+            f"{len(rows)} lying far outside the rest, and "
+            "learns from such outliers as if they were of ordinary size. They may be "
+            "rebuilt badly; check X for sentinels and mixed units.",
+        )
+    return rows, moments
+
+
+def screen_batch(
+    estimator: BaseEstimator, rows: Rows, before: Moments | None, n_seen: int
+) -> tuple[Rows, Moments] | None:
+    """Do as `screen_rows` does, after `n_seen` rows. None says to skip the batch."""
+    if before is None or n_seen < MIN_BULK_ROWS or not before.variance:
+        return screen_rows(estimator, rows)
+    bulk = Bulk.implied_by(before)
+    if len(rows) < MIN_BULK_ROWS:
+        return screen_rows(estimator, rows, bulk)
+    rows, batch = screen_rows(estimator, rows, find_bulk(rows, bulk.reach))
+    if n_seen < MIN_ROWS_TO_JUDGE:
+        return rows, batch
+    ratio = math.sqrt(batch.variance / before.variance)
+    if len(rows) >= MIN_ROWS_TO_JUDGE and ratio < _QUIETEST:
+        warn(
+            estimator,
+            f"skipped a batch with {ratio:.2g} times the spread of the rows before it, "
+            "which would undo what they taught. Bring it to their scale, shuffle the "
+            "rows, or start a new model.",
+        )
+        return None
+    ratio = math.hypot(ratio, _shift(before, batch))
+    growth = merge_moments(before, batch).variance / before.variance
+    if ratio > _LOUDEST and growth > _HARMLESS_GROWTH:
+        raise ValueError(
+            f"This batch lies {ratio:.3g} times as far out as the rows before it. It "
+            "would raise the variance so much as to undo what they taught; bring it to "
+            "their scale, shuffle the rows, or start a new model."
+        )
+    return rows, batch
+
+
+def _shift(before: Moments, after: Moments) -> float:
+    """Return how far the known columns' means moved, in units of the earlier spread."""
+    known = (before.counts > 0) & (after.counts > 0)
+    moves = (after.mean - before.mean)[known]
+    mean_square = float(squared_norm(moves)) / max(moves.shape[0], 1)
+    return math.sqrt(mean_square) / spread_of(before.variance)
+
+
+def have_other_units(before: Moments, after: Moments) -> bool:
+    """Tell whether two sets of rows differ by more than samples of one source do."""
+    ratio = spread_of(after.variance) / spread_of(before.variance)
+    return max(_shift(before, after), abs(math.log(ratio))) > _SAMPLING_CHANGE

@@ -1,0 +1,48 @@
+"""Let a parameter that is set after `fit` act on the next `transform`.
+
+`fit` stores what it used under the parameter's name with an underscore. That holds
+for as long as the parameters that it came from stay as they were.
+"""
+
+from collections.abc import Callable
+from numbers import Real
+from typing import Any
+
+
+def settings_in(attributes: dict[str, Any]) -> dict[str, Any]:
+    """Return those of an estimator's attributes that are plain parameters."""
+    return {
+        name: value
+        for name, value in attributes.items()
+        if name == name.strip("_") and isinstance(value, Real | str | None)
+    }
+
+
+def remember_settings(estimator: Any) -> None:
+    """Note the parameters that the fitted attributes were made with."""
+    estimator._fitted_with = settings_in(vars(estimator))
+
+
+def has_changed(estimator: Any, *names: str) -> bool:
+    """Tell whether any of these parameters has been set anew since `fit`."""
+    before = getattr(estimator, "_fitted_with", {})
+    return any(
+        name not in before or before[name] != getattr(estimator, name) for name in names
+    )
+
+
+def in_force(
+    estimator: Any, name: str, auto: Callable[[], float] | None = None
+) -> float:
+    """Return a parameter's value for `transform`. With no `auto`, that needs data."""
+    if not has_changed(estimator, name):
+        return getattr(estimator, f"{name}_")
+    estimator._check_parameters()
+    if (value := getattr(estimator, name)) != "auto":
+        return float(value)
+    if auto is None:
+        raise ValueError(
+            f"{name}='auto' was set after fit, but follows the training rows; fit "
+            "again, or give a number."
+        )
+    return auto()

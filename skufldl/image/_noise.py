@@ -1,0 +1,113 @@
+"""Estimate an image's noise from the spectrum of its flattest patches.
+
+Each band of the patches' cosine transform is measured where the other bands are
+weakest. White noise is independent between bands, so that choice leaves it unbiased
+while it avoids texture. The idea is Ponomarenko's, and others' (2007).
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import fft
+from scipy.special import chdtri
+
+from skufldl._core.windows import Windows
+
+_SIDE, _N_PATCHES = 8, 30_000
+# Where bands meet, in half cycles across a patch. The last two have about equal sizes.
+_BAND_EDGES = (0.5, 2.1, 3.7, 5.5, 7.3)
+# The flattest patches: this share, and enough to cover some 400 pixels.
+_FLAT_SHARE, _MIN_FLAT = 0.05, 200
+# Patches with up to this many times their energy differ from them by chance.
+_AS_FLAT = 1.2
+# Neighbouring bands are on a plateau, and are level, within these ratios of variance.
+_PLATEAU, _LEVEL = 1.7, 1.2
+# In a small image, bands differ by chance: by this over the root of its pixel count.
+_CHANCE = 20
+# Colour components with over this share of the highest level have the same noise.
+_SAME_NOISE = 0.5
+
+
+class Noise(NamedTuple):
+    """Noise of deviation `sigma` in a `share` of a patch's dimensions.
+
+    White noise fills them all. JPEG removes it from fine detail and most colour.
+    """
+
+    sigma: float
+    share: float = 1.0
+
+
+def _touch_blank_area(patches: np.ndarray) -> np.ndarray:
+    """Mark the patches in which a whole row or column has one colour."""
+    rows, columns = (
+        (lines == lines[:, :, :1]).all(axis=(2, 3)).any(axis=1)
+        for lines in (patches, patches.swapaxes(1, 2))
+    )
+    return rows | columns
+
+
+def _may_be_clipped(patches: np.ndarray, low: float, high: float) -> np.ndarray:
+    """Mark the patches whose noise may reach an end of the range."""
+    means, reach = patches.mean(axis=(1, 2)), 2 * patches.std(axis=(1, 2))
+    return ((means - reach < low) | (means + reach > high)).any(axis=1)
+
+
+def _spectrum(patches: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the variance in each colour component and band, and the bands' sizes."""
+    shape = np.array(patches.shape[1:3])
+    frequencies = np.hypot(*np.indices(tuple(shape)) * (_SIDE / shape)[:, None, None])
+    bands = np.digitize(frequencies, _BAND_EDGES)
+    members = bands[..., None] == np.unique(bands)[1:]
+    squares = fft.dctn(patches, axes=(1, 2, 3), norm="ortho") ** 2
+    energies = np.tensordot(squares, members.astype(np.float64), ((1, 2), (0, 1)))
+    own = energies.reshape(len(patches), -1).T
+    n_flat = min(len(patches), max(_MIN_FLAT, int(_FLAT_SHARE * len(patches))))
+    others = own.sum(axis=0) - own
+    bars = _AS_FLAT * np.partition(others, n_flat - 1)[:, n_flat - 1, None]
+    medians = np.array(list(map(np.median, map(np.extract, others <= bars, own))))
+    sizes = members.sum(axis=(0, 1))
+    return medians.reshape(energies.shape[1:]) / chdtri(sizes, 0.5), sizes
+
+
+def _noise_level(variances: np.ndarray, slack: float) -> float:
+    """Return the level of the plateau in one component's spectrum.
+
+    Texture falls towards the noise, so the last band is the cleanest. But compression
+    empties the last bands, and the spectrum then falls again after its plateau.
+    """
+    tiny = np.finfo(np.float32).tiny
+    falls = (variances[:-1] + tiny) / (variances[1:] + tiny)
+    if len(falls) and falls.min() < min(_PLATEAU, falls[-1] / slack):
+        return float(variances[1 + falls.argmin()])
+    return float(variances[-1])
+
+
+def estimate_noise(pixels: np.ndarray, rng: np.random.Generator) -> Noise:
+    """Estimate the noise of an image shaped (height, width, channels), with NaN."""
+    height, width = (min(_SIDE, max(2, side // 2)) for side in pixels.shape[:2])
+    patches = Windows((height, width), (1, 1)).extract(
+        [pixels[None]], _N_PATCHES, rng, np.float32
+    )
+    patches = patches.reshape(len(patches), height, width, -1)
+    n_holes = np.isnan(patches).sum(axis=(1, 2, 3))
+    patches = patches[n_holes <= np.quantile(n_holes, _FLAT_SHARE)]
+    patches = np.nan_to_num(patches, nan=np.nanmean(pixels))
+    is_clipped = _may_be_clipped(patches, np.nanmin(pixels), np.nanmax(pixels))
+    is_whole = ~is_clipped & ~_touch_blank_area(patches)
+    patches = patches[is_whole] if is_whole.sum() >= _MIN_FLAT else patches
+    slack = max(_LEVEL, 1 + _CHANCE / np.sqrt(pixels[..., 0].size))
+    return _noise_of(patches, slack)
+
+
+def _noise_of(patches: np.ndarray, slack: float) -> Noise:
+    """Pool the bands whose variance is within `slack` times the noise level."""
+    variances, sizes = _spectrum(patches)
+    levels = np.array([_noise_level(component, slack) for component in variances])
+    if not (level := levels[levels >= _SAME_NOISE * levels.max()].min()):
+        return Noise(0.0)
+    is_level = (variances < slack * level) & (level < slack * variances)
+    level = np.average(variances, weights=is_level * sizes)
+    # A band that compression has thinned keeps a few large values.
+    shares = np.where(is_level, 1.0, np.sqrt(np.minimum(variances / level, 1.0)))
+    return Noise(float(np.sqrt(level)), float(np.mean(shares @ sizes) / sizes.sum()))
