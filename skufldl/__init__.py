@@ -12,7 +12,7 @@ from skufldl.image.convolution import ConvolutionalFeatures
 from skufldl.image.patches import PatchExtractor
 from skufldl.preprocessing import ZCA, ContrastNormalizer, PatchScaler
 
-__version__ = "0.1.0"
+__version__ = "0.2.0.dev0"
 
 __all__ = [
     "ZCA",

@@ -268,7 +268,9 @@ class ZCA(_Preprocessor):
     def partial_fit(self, X: Any, y: Any = None) -> Self:
         """Take in one more batch. The result is that of `fit` on all the rows seen.
 
-        While those leave a direction that `epsilon` would blow up, "auto" stands in.
+        While those leave a direction that `epsilon` would blow up, "auto" stands in. A
+        batch on a far smaller scale is skipped with a warning, and one on a far larger
+        is refused.
 
         Parameters
         ----------

@@ -19,6 +19,8 @@ from skufldl._core.lanes import DOUBLES, filled, holds_anywhere, load, store, to
 # An atom lies in the active span if its squared distance is below this share of its
 # squared coordinates there. That keeps the Gram matrix of the active atoms invertible.
 _DEPENDENT = 1e-10
+# Most atoms are farther than this from the span, and need no closer look.
+_APART = 1e-2
 # A guessed atom this close to the span is left for the careful step to add.
 _CROWDED = 1e-6
 HUGE = 1e15
@@ -90,7 +92,7 @@ def _project(
         scratch[i] = gram[atom, atoms[i]]
     distance = gram[atom, atom] - _solve(root, n, is_triangular, scratch, shares)
     squares = filled(_ZERO)
-    for j in range(0, n, DOUBLES):
+    for j in range(0, n if distance < _APART else 0, DOUBLES):
         squares += load(shares, j) * load(shares, j)
     return max(distance, 0.0), _DEPENDENT * (1 + total(squares))
 

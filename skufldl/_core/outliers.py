@@ -90,7 +90,8 @@ def find_bulk(rows: Rows, min_reach: float = 0.0) -> Bulk:
     size = _SAMPLE_ENTRIES // rows.data.shape[1]
     size = min(_SAMPLE_ROWS, max(_MIN_SAMPLE_ROWS, size))
     # Not every n-th row, since outliers may recur, as a text's first tokens do.
-    sample = to_numpy(rows.sample(size, np.random.default_rng(0)).gather())
+    some = rows if len(rows) <= size else rows.sample(size, np.random.default_rng(0))
+    sample = to_numpy(some.gather())
     centre = column_medians(sample[:: math.ceil(len(sample) / _MEDIAN_ROWS)])
     distances = Bulk(centre, math.inf, math.inf).distances(sample)
     varying = np.sort(distances[distances > 0])  # Blank rows have no say.

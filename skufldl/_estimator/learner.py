@@ -68,7 +68,8 @@ class Learner(ClassNamePrefixFeaturesOutMixin, IterativeMixin, RowTransformer, A
         Parameters
         ----------
         X : array-like of shape (n_samples, n_features)
-            Training rows. Patches shaped (n, h, w) or (n, h, w, c) are flattened.
+            Training rows. Patches shaped (n, h, w) or (n, h, w, c) are flattened,
+            but `TopKAutoencoder` refuses three axes, which may be tokens.
         y : Ignored
             Present for compatibility with pipelines.
 
@@ -97,12 +98,14 @@ class Learner(ClassNamePrefixFeaturesOutMixin, IterativeMixin, RowTransformer, A
         A batch may be of any size. Small ones are pooled, so the model holds up to
         4,096 recent rows and does not change on every call. "auto" settings follow
         all the rows seen, the earliest counting least. `tol` and `warm_start` have no
-        say, nor has `max_iter` unless it is 0.
+        say, nor has `max_iter` unless it is 0. A batch on a far smaller scale than the
+        earlier ones is skipped with a warning, and one on a far larger is refused.
 
         Parameters
         ----------
         X : array-like of shape (n_samples, n_features)
-            Training rows. Patches shaped (n, h, w) or (n, h, w, c) are flattened.
+            Training rows. Patches shaped (n, h, w) or (n, h, w, c) are flattened,
+            but `TopKAutoencoder` refuses three axes, which may be tokens.
         y : Ignored
             Present for compatibility with pipelines.
 

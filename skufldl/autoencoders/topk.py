@@ -100,7 +100,7 @@ class TopKAutoencoder(Autoencoder):
         Most updates, one mini-batch each.
     tol : float, default=4e-3
         Stop when the later half of the updates lowered the error by less than this
-        share, on a held-out tenth of the rows (4,096 at most; none below 500 rows).
+        share, on a held-out tenth of the rows (4,096 at most), and keep the best.
         0 holds out nothing, runs `max_iter` updates, and never warns about it.
     warm_start : bool, default=False
         Whether `fit` continues from the fitted weights.

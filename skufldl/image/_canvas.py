@@ -32,7 +32,8 @@ _MIN_PATCHES = 5000
 # Windows are restored in squares of this many a side, which bounds the memory.
 _TILE_SIDE = 48
 # Noise and highlights stay within this many times the range of most pixels.
-_WILD_RANGES, _MIN_PIXELS_FOR_RANGE = 5, 100
+_WILD_RANGES = 5
+_MIN_PIXELS_FOR_RANGE, _RANGE_PIXELS = 100, 10_000
 
 
 def _cosine_atoms(shape: tuple[int, int, int]) -> np.ndarray:
@@ -68,16 +69,20 @@ def _distinct_channels(
 
 def _wild_values(pixels: np.ndarray) -> np.ndarray:
     """Mark hot and no-data values: far out, and either alone or at the range's end."""
-    is_end = (pixels == np.nanmin(pixels)) | (pixels == np.nanmax(pixels))
-    others = pixels[~is_end & ~np.isnan(pixels)]
+    ends = np.nanmin(pixels), np.nanmax(pixels)
+    others = np.random.default_rng(0).choice(
+        pixels.ravel(), min(pixels.size, _RANGE_PIXELS), replace=False
+    )
+    others = others[(ends[0] < others) & (others < ends[1])]
     if len(others) < _MIN_PIXELS_FOR_RANGE:
         return np.zeros(pixels.shape, bool)
-    low, high = np.quantile(others[:: 1 + len(others) // _N_PATCHES], [0.1, 0.9])
+    low, high = np.quantile(others, [0.1, 0.9])
     slack = _WILD_RANGES * (high - low) or np.inf
+    if low - slack <= ends[0] and ends[1] <= high + slack:
+        return np.zeros(pixels.shape, bool)
+    is_end = (pixels == ends[0]) | (pixels == ends[1])
     is_far = (pixels < low - slack) | (pixels > high + slack)
     is_far &= ~(is_far | np.isnan(pixels)).all(axis=(0, 1))  # Not a whole channel.
-    if not is_far.any():
-        return is_far
     # Bright objects on a dark ground are far out too, but have company.
     company = uniform_filter(is_far & ~is_end, 3, np.float32, axes=(0, 1))
     return is_far & (is_end | (company < 0.3))
@@ -108,8 +113,9 @@ class Canvas:
             )
         # A coder's atoms are made for all the channels.
         kept, self._sources = _distinct_channels(pixels, merge=coder is None)
-        self._is_wild = _wild_values(pixels[..., kept])
-        pixels = np.where(self._is_wild, np.nan, pixels[..., kept])
+        pixels = np.take(pixels, kept, axis=2)
+        self._is_wild = _wild_values(pixels)
+        pixels[self._is_wild] = np.nan
         self._offset = float(np.nanmin(pixels))
         self.scale = float(np.nanmax(pixels)) - self._offset or 1.0
         self.pixels = np.ascontiguousarray(

@@ -13,7 +13,7 @@ from scipy.special import chdtri
 
 from skufldl._core.windows import Windows
 
-_SIDE, _N_PATCHES = 8, 30_000
+_SIDE, _N_PATCHES = 8, 12_000
 # Where bands meet, in half cycles across a patch. The last two have about equal sizes.
 _BAND_EDGES = (0.5, 2.1, 3.7, 5.5, 7.3)
 # The flattest patches: this share, and enough to cover some 400 pixels.
@@ -40,16 +40,15 @@ class Noise(NamedTuple):
 
 def _touch_blank_area(patches: np.ndarray) -> np.ndarray:
     """Mark the patches in which a whole row or column has one colour."""
-    rows, columns = (
-        (lines == lines[:, :, :1]).all(axis=(2, 3)).any(axis=1)
-        for lines in (patches, patches.swapaxes(1, 2))
-    )
-    return rows | columns
+    rows = (patches == patches[:, :, :1]).reshape(*patches.shape[:2], -1).all(axis=2)
+    columns = (patches == patches[:, :1]).all(axis=1).all(axis=2)
+    return rows.any(axis=1) | columns.any(axis=1)
 
 
 def _may_be_clipped(patches: np.ndarray, low: float, high: float) -> np.ndarray:
     """Mark the patches whose noise may reach an end of the range."""
-    means, reach = patches.mean(axis=(1, 2)), 2 * patches.std(axis=(1, 2))
+    pixels = np.moveaxis(patches, 3, 1).reshape(len(patches), patches.shape[3], -1)
+    means, reach = pixels.mean(axis=2), 2 * pixels.std(axis=2)
     return ((means - reach < low) | (means + reach > high)).any(axis=1)
 
 
@@ -90,9 +89,9 @@ def estimate_noise(pixels: np.ndarray, rng: np.random.Generator) -> Noise:
         [pixels[None]], _N_PATCHES, rng, np.float32
     )
     patches = patches.reshape(len(patches), height, width, -1)
-    n_holes = np.isnan(patches).sum(axis=(1, 2, 3))
-    patches = patches[n_holes <= np.quantile(n_holes, _FLAT_SHARE)]
-    patches = np.nan_to_num(patches, nan=np.nanmean(pixels))
+    if (n_holes := np.isnan(patches).sum(axis=(1, 2, 3))).any():
+        patches = patches[n_holes <= np.quantile(n_holes, _FLAT_SHARE)]
+        patches = np.nan_to_num(patches, nan=np.nanmean(pixels))
     is_clipped = _may_be_clipped(patches, np.nanmin(pixels), np.nanmax(pixels))
     is_whole = ~is_clipped & ~_touch_blank_area(patches)
     patches = patches[is_whole] if is_whole.sum() >= _MIN_FLAT else patches

@@ -184,7 +184,7 @@ class ConvolutionalFeatures(ClassNamePrefixFeaturesOutMixin, FloatTransformer):
             )
             self.encoder_ = encoder.fit(patches)
             self._example_code = self._encode(patches[:1, :])
-            self._pixel_range = pixel_range(patches, images.stacks[0].dtype)
+            self._pixel_range = *pixel_range(patches), str(images.stacks[0].dtype)
         return self
 
     @lazy_on_dask
