@@ -6,6 +6,7 @@ extensions = [
     "myst_parser",
     "numpydoc",
     "sphinx.ext.autosummary",
+    "sphinx.ext.viewcode",
     "sphinx_gallery.gen_gallery",
 ]
 exclude_patterns = ["_build", "examples", "sg_execution_times.rst"]

@@ -2,6 +2,8 @@
 
 from skufldl import datasets, image, metrics, objectives, plotting
 from skufldl._core.progress import Objective
+from skufldl._estimator.moving import move_model
+from skufldl._estimator.saving import _blank  # noqa: F401  Pickles name it.
 from skufldl.autoencoders.sparse import SparseAutoencoder
 from skufldl.autoencoders.stacked import StackedAutoencoderClassifier
 from skufldl.autoencoders.topk import TopKAutoencoder
@@ -30,11 +32,7 @@ __all__ = [
     "datasets",
     "image",
     "metrics",
+    "move_model",
     "objectives",
     "plotting",
 ]
-
-# Classes pickle under their public names, so saved models outlive the layout.
-for _name in __all__:
-    if isinstance(globals()[_name], type):
-        globals()[_name].__module__ = __name__

@@ -1,11 +1,12 @@
 """Learn filters from photographs, and save pictures of them with the fitted models."""
 
 import argparse
+import math
 import sys
 import tempfile
 import time
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -14,7 +15,9 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import skufldl
-from skufldl.datasets import load_images, load_photos
+from skufldl._core.windows import Windows
+from skufldl.datasets import load_photos
+from skufldl.datasets._files import count_pixels, list_files, read_file
 from skufldl.image import whiten_images
 from skufldl.plotting import plot_filters, plot_history, plot_orientation_map
 
@@ -121,23 +124,49 @@ def _is_whitened(image: np.ndarray) -> bool:
     return bool(image.min() < 0 and abs(image.mean()) < 0.1 * image.std())
 
 
+def _named_images(paths: list[Path]) -> Iterator[tuple[Any, np.ndarray]]:
+    """Yield one image at a time, after the name that an error should give it."""
+    if not paths:
+        yield from (("A bundled photograph", photo) for photo in load_photos())
+    files = list_files(paths)
+    count_pixels(files)  # Refuses a broken or oversized file before any work.
+    for path in files:
+        yield from ((path, image) for image in read_file(path, color=False))
+
+
+def _whitened(name: Any, image: np.ndarray, patch_size: int) -> np.ndarray:
+    if min(image.shape) < patch_size:
+        raise ValueError(
+            f"{name} is {image.shape[0]} x {image.shape[1]}, smaller than a patch of "
+            f"{patch_size} x {patch_size}; lower --patch-size."
+        )
+    if not np.isfinite(image).all():
+        raise ValueError(f"{name} holds NaN or infinity; fill those pixels first.")
+    return image if _is_whitened(image) else whiten_images([image])[0]
+
+
 def _load_patches(options: argparse.Namespace) -> np.ndarray:
-    images = load_images(options.images) if options.images else load_photos()
-    extractor = skufldl.PatchExtractor(
-        options.patch_size, n_patches=_N_PATCHES, random_state=options.seed
-    )
-    patches = extractor.fit_transform(
-        [
-            image if _is_whitened(image) else white
-            for image, white in zip(images, whiten_images(images), strict=True)
-        ]
-    )
+    """Sample evenly from all the images' patches, with one image in memory."""
+    size, rng = options.patch_size, np.random.default_rng(options.seed)
+    windows, n_seen, n_images = Windows((size, size), (1, 1)), 0, 0
+    patches = np.empty((_N_PATCHES, size * size), np.float32)
+    for name, image in _named_images(options.images):
+        image, n_held = _whitened(name, image, size), min(n_seen, _N_PATCHES)
+        n_own = math.prod(windows.grid(*image.shape))
+        n_seen, n_images = n_seen + n_own, n_images + 1
+        # The image's patches fill the free places, and take its share from the others.
+        n_free = min(n_own, _N_PATCHES - n_held)
+        share = rng.binomial(min(n_seen, _N_PATCHES), n_own / n_seen)
+        taken = rng.choice(n_held, np.clip(share, n_free, n_own) - n_free, False)
+        if len(places := np.r_[n_held : n_held + n_free, taken]):
+            patches[places] = windows.extract(
+                [image[None]], len(places), rng, np.float32
+            )
+    patches = patches[: min(n_seen, _N_PATCHES)]
     if not np.ptp(patches, axis=0).any():
         raise ValueError("All the patches are alike, so there is nothing to learn.")
-    size = options.patch_size
     print(
-        f"{len(patches):,} patches of {size} x {size} from {len(images)} whitened "
-        "image(s)"
+        f"{len(patches):,} patches of {size} x {size} from {n_images} whitened image(s)"
     )
     return patches
 

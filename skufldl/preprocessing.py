@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from functools import partial
 from numbers import Real
 from typing import Any, Self
 
@@ -16,11 +17,14 @@ from skufldl._core.arrays import (
     at_least,
     cast,
     eigh,
+    full_precision,
     like,
+    moved_beside,
     namespace,
     squared_norm,
 )
 from skufldl._core.blocks import Rows, open_rows
+from skufldl._core.memory import check_fits_in_memory
 from skufldl._core.moments import (
     Moments,
     merge_moments,
@@ -29,6 +33,7 @@ from skufldl._core.moments import (
 )
 from skufldl._estimator.base import RowTransformer
 from skufldl._estimator.lazy import lazy_on_dask
+from skufldl._estimator.moving import converted
 from skufldl._estimator.parameters import check_number
 from skufldl._estimator.screening import screen_batch, screen_rows
 from skufldl._estimator.settings import in_force
@@ -46,6 +51,8 @@ from skufldl._estimator.validation import (
 _AUTO_CONTRAST_EPSILON, _AUTO_ZCA_FLOOR = 0.01, 0.1
 # An eigenvalue below this share of the largest is rounding.
 _RANK_TOLERANCE = 1e-12
+# The covariance, its eigenvectors, their workspace and the two results.
+_ZCA_MATRICES = 6
 
 
 class _Preprocessor(OneToOneFeatureMixin, RowTransformer, ABC):
@@ -218,6 +225,11 @@ class ContrastNormalizer(_Preprocessor):
         )
 
 
+def _check_covariance_fits(rows: Rows) -> None:
+    d, remedy = rows.data.shape[1], "reduce the columns first, as with TruncatedSVD"
+    check_fits_in_memory((d, _ZCA_MATRICES * d), np.float64, remedy)
+
+
 def _covariance(rows: Rows, moments: Moments) -> Array:
     def scatter(block: Array) -> tuple[Array]:
         centred = as_float64(block) - moments.mean
@@ -262,6 +274,9 @@ class ZCA(_Preprocessor):
     True
     """
 
+    _moments: tuple[Any, ...]
+    _covariance: Array
+
     def __init__(self, *, epsilon: float | str = "auto") -> None:
         self.epsilon = epsilon
 
@@ -290,9 +305,13 @@ class ZCA(_Preprocessor):
             fitting(self),
             open_rows(check_rows(self, X, reset=not resume), None) as rows,
         ):
+            _check_covariance_fits(rows)
             before, n_seen = None, 0
             if resume:
                 check_same_library(rows.data, self.mean_, "ZCA.partial_fit")
+                self._moments, self._covariance = converted(
+                    (self._moments, self._covariance), partial(moved_beside, self.mean_)
+                )
                 before = Moments(*self._moments)
                 n_seen = int(before.counts[0])
             if batch := screen_batch(self, rows, before, n_seen):
@@ -320,7 +339,8 @@ class ZCA(_Preprocessor):
         X = check_floats(X, "X")
         check_width(X, self.n_features_in_, "features")
         check_same_library(X, self.mean_, "ZCA.inverse_transform")
-        rows = X @ like(X, self.coloring_)
+        with full_precision(X):
+            rows = X @ like(X, self.coloring_)
         rows += like(X, self.mean_)
         return rows
 
@@ -333,6 +353,7 @@ class ZCA(_Preprocessor):
         check_number("epsilon", self.epsilon, "auto")
 
     def _fit(self, rows: Rows) -> None:
+        _check_covariance_fits(rows)
         rows, moments = screen_rows(self, rows)
         dtype = rows.first().dtype
         self._whiten(moments, _covariance(rows, moments), dtype, is_final=True)
@@ -362,8 +383,8 @@ class ZCA(_Preprocessor):
                     "would blow up; raise epsilon or set it to 'auto'."
                 )
         spreads = xp.sqrt(eigenvalues + self.epsilon_)
-        self._moments: tuple[Any, ...] = tuple(moments)
-        self._covariance: Array = covariance
+        self._moments = tuple(moments)
+        self._covariance = covariance
         self.mean_ = xp.astype(moments.mean, dtype)
         self.whitening_ = cast((axes / spreads) @ axes.T, dtype)
         self.coloring_ = cast((axes * spreads) @ axes.T, dtype)

@@ -1,12 +1,15 @@
 import subprocess
 import sys
+import tracemalloc
+from argparse import Namespace
 
 import joblib
+import numpy as np
 import pytest
 from PIL import Image
 
 import skufldl
-from skufldl.__main__ import main
+from skufldl.__main__ import _load_patches, main
 
 
 @pytest.fixture
@@ -80,3 +83,25 @@ def test_version(capsys):
     with pytest.raises(SystemExit):
         main(["--version"])
     assert capsys.readouterr().out == f"skufldl {skufldl.__version__}\n"
+
+
+def test_error_names_the_file(picture, tmp_path, capsys):
+    np.save(tmp_path / "holed.npy", np.full((20, 20), np.nan))
+    Image.new("L", (3, 3)).save(tmp_path / "small.png")
+    for name in "holed.npy", "small.png":
+        assert name in refusal(capsys, picture, tmp_path / name, f"--out={tmp_path}")
+
+
+def test_patches_come_evenly_from_all_images_with_one_in_memory(tmp_path):
+    # Each is centred on zero, so it is not whitened, and is known by its contrast.
+    sides = [500] * 19 + [1000]
+    for number, side in enumerate(sides, 1):
+        stripes = np.resize(np.float32([number, -number]), (side, side))
+        np.save(tmp_path / f"{number:02}.npy", stripes)
+    tracemalloc.start()
+    patches = _load_patches(Namespace(images=[tmp_path], patch_size=2, seed=0))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 0.7 * 4 * np.sum(np.square(sides))
+    shares = np.bincount(patches.max(axis=1).astype(int))[1:] / 50_000
+    assert shares == pytest.approx(np.square(sides) / np.sum(np.square(sides)), rel=0.1)

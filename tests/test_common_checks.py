@@ -63,5 +63,5 @@ def test_passes_common_check(estimator, check):
 )
 def test_passes_feature_name_check(estimator, name):
     if expected_failures(estimator) and name.endswith("output_transform_pandas"):
-        pytest.xfail("The index of the images cannot label their patches.")
+        pytest.xfail("The check wants the images' index, which cannot label patches.")
     getattr(estimator_checks, name)(type(estimator).__name__, estimator)

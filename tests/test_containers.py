@@ -2,6 +2,7 @@
 
 import tracemalloc
 
+import h5py
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -23,7 +24,6 @@ def read_only(X):
 DENSE = {
     "list": np.ndarray.tolist,
     "int64": np.asarray,
-    "float16": np.float16,
     "big-endian": lambda X: X.astype(">f8"),
     "object": lambda X: X.astype(object),
     "Fortran": lambda X: np.asfortranarray(X, float),
@@ -106,3 +106,25 @@ def test_masked_rows_in_a_list_keep_their_masks(convert):
     )
     with pytest.raises(ValueError, match="NaN"):
         clone(other).fit(convert(masked))
+
+
+@pytest.mark.parametrize("estimator", ESTIMATORS, ids=name_of)
+@pytest.mark.parametrize("kind", ["numpy", "float16", "bfloat16", "graph", "list"])
+def test_half_precision_and_tensors_give_the_result_of_float32(estimator, kind):
+    X = np.float16(COUNTS)
+    if kind != "numpy":
+        torch = pytest.importorskip("torch")
+        dtype = getattr(torch, kind) if "16" in kind else torch.float32
+        X = torch.tensor(X, dtype=dtype, requires_grad=True)
+        X = list(X) if kind == "list" else X
+    assert_array_equal(
+        result(estimator, X), result(estimator, np.float32(COUNTS)), strict=True
+    )
+
+
+@pytest.mark.parametrize("estimator", ESTIMATORS, ids=name_of)
+def test_hdf5_data_set_of_patches(estimator, tmp_path):
+    patches = 1.0 * COUNTS.reshape(30, 2, 4, 1)
+    with h5py.File(tmp_path / "patches.h5", "w") as file:
+        given = result(estimator, file.create_dataset("patches", data=patches))
+    assert_array_equal(given, result(estimator, patches))

@@ -2,6 +2,7 @@
 
 import os
 import pickle
+from functools import partial
 
 import dask.array as da
 import joblib
@@ -160,3 +161,22 @@ def test_killed_worker_costs_only_time(client, digits, monkeypatch):
     monkeypatch.setattr(Objective, "scaled", kill_at_third_step)
     assert_array_equal(model.fit(X).components_, expected)
     assert client.run(os.getpid) != pids
+
+
+@pytest.mark.parametrize("estimator", ESTIMATORS, ids=name_of)
+def test_frames_in_and_out_are_refused_and_not_gathered(estimator, X):
+    lazy = da.from_array(X, chunks=10)
+    model = fitted(estimator, X)
+    for call in model.transform, partial(clone(model).fit, y=np.arange(30) % 2):
+        with pytest.raises(ValueError, match="Dask DataFrame"):
+            call(lazy.to_dask_dataframe())
+    with pytest.raises(ValueError, match="pandas output would load"):
+        model.set_output(transform="pandas").transform(lazy)
+
+
+def test_outliers_are_pulled_in_on_the_workers(digits):
+    X = digits[0].copy()
+    X[700, 20] = 9999
+    with pytest.warns(UserWarning, match="found 1 row"):
+        remote, local = (skufldl.ZCA().fit(rows) for rows in (awkward(X), X))
+    assert_allclose(remote.whitening_, local.whitening_, atol=1e-9)

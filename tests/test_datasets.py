@@ -1,7 +1,11 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
+import scipy.io
+from imagecodecs import png_encode
 from numpy.testing import assert_allclose
-from PIL import Image
+from PIL import Image, ImageOps
 from scipy.io import savemat
 
 from skufldl.__main__ import main
@@ -161,3 +165,72 @@ def test_oversized_picture_is_named(tmp_path, monkeypatch, limit):
 def test_one_hot_labels_are_not_an_image(tmp_path):
     np.savez(tmp_path / "set.npz", X=np.stack([GREY] * 5), y=np.eye(5))
     assert len(load_images(tmp_path)) == 5
+
+
+def test_array_as_high_as_a_stack_is_long_is_an_image(tmp_path):
+    np.savez(tmp_path / "set.npz", stack=np.ones((24, 9, 9)), one=GREY)
+    assert len(load_images(tmp_path)) == 25
+
+
+def test_matlab_classes_cells_and_structs(tmp_path):
+    cell = np.empty((1, 2), object)
+    cell[0, 0], cell[0, 1] = GREY, RGB
+    savemat(
+        tmp_path / "a.mat", {"cell": cell, "set": {"mask": GREY > 99, "note": "hi"}}
+    )
+    grey, colour, mask = load_images(tmp_path, color=True)
+    assert_allclose(grey[..., 0], GREY / 255)
+    assert_allclose(colour, RGB / 255)
+    assert_allclose(mask[..., 0], GREY > 99)
+    # MATLAB itself wrote these doubles, as bytes.
+    own = Path(scipy.io.__file__).parent / "matlab/tests/data/testmatrix_7.4_GLNX86.mat"
+    if own.exists():
+        assert load_images(own)[0][0].tolist() == [1, 2, 3, 4, 5]
+
+
+def test_16_bit_png_keeps_its_levels_and_its_transparency(tmp_path):
+    pixels = np.random.default_rng(0).integers(2**16, size=(6, 8, 4), dtype="u2")
+    shares = pixels / 65535
+    for channels in [0, 3], [0, 1, 2, 3]:
+        (tmp_path / "a.png").write_bytes(png_encode(pixels[..., channels].copy()))
+        expected = shares[..., channels[:-1]] * shares[..., 3:] + 1 - shares[..., 3:]
+        assert np.abs(load_images(tmp_path, color=True)[0] - expected).max() < 1e-6
+    Image.fromarray(pixels[..., 0]).save(
+        tmp_path / "a.png", transparency=int(pixels[0, 0, 0])
+    )
+    assert_allclose(load_images(tmp_path)[0][0, :2], [1, shares[0, 1, 0]], atol=1e-6)
+
+
+@pytest.mark.parametrize("suffix", ["png", "tif", "webp"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_pictures_are_turned_as_pillow_turns_them(tmp_path, suffix, orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    PICTURE.save(path := tmp_path / f"a.{suffix}", exif=exif, lossless=True)
+    with Image.open(path) as picture:
+        expected = np.asarray(ImageOps.exif_transpose(picture)) / 255
+    assert_allclose(load_images(path, color=True)[0], expected, atol=1e-6)
+
+
+def test_folder_drops_no_picture_without_a_word(tmp_path):
+    for name in "set", "elsewhere":
+        (tmp_path / name).mkdir()
+    PICTURE.save(tmp_path / "set/a.jp2")
+    PICTURE.save(
+        tmp_path / "elsewhere/b.gif", save_all=True, append_images=[PICTURE.rotate(9)]
+    )
+    (tmp_path / "set/link").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "elsewhere/loop").symlink_to(tmp_path / "set")
+    (tmp_path / "set/phone.HEIC").touch()
+    with pytest.warns(UserWarning, match=r"Skipped 1 file.*phone\.HEIC"):
+        assert len(load_images(tmp_path / "set")) == 3
+
+
+def test_pictures_beyond_memory_are_refused_before_any_is_decoded(
+    tmp_path, monkeypatch
+):
+    for number in range(40):
+        truncated(tmp_path / f"{number}.png")
+    monkeypatch.setattr("skufldl._core.memory.memory_limit", lambda: 100_000)
+    with pytest.raises(ValueError, match=r"30,720 x 1 values.*fewer pictures"):
+        load_images(tmp_path)

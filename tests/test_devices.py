@@ -1,11 +1,15 @@
 """Arrays of other libraries give NumPy's results, on their own device."""
 
+import io
+import pickle
 from functools import partial
 
+import array_api_strict
 import numpy as np
 import pytest
 import sklearn
 from array_api_compat import device
+from catalogue import name_of
 from numpy.testing import assert_allclose
 from references import awkward_dictionary, coding_cost, grid_groups
 from sklearn.base import clone
@@ -155,3 +159,109 @@ def test_option_that_needs_the_host_says_so(move, X, settings):
         ValueError, match=f"{next(iter(settings))}=.* needs a NumPy array"
     ):
         SparseCoder(**settings).fit(move(X))
+
+
+PORTABLE = [
+    skufldl.SparseAutoencoder(9, **SHORT),
+    SparseCoder(16, **SHORT),
+    TopographicSparseCoder(16, **SHORT),
+    skufldl.TopKAutoencoder(16, n_nonzero_coefs=3, **SHORT),
+    skufldl.ZCA(),
+]
+CONVOLUTION = ConvolutionalFeatures(
+    n_components=4, pool_grid=2, image_shape=(8, 8), random_state=0
+)
+
+
+class NumPyOnly(pickle.Unpickler):
+    def find_class(self, module, name):
+        assert module.partition(".")[0] in ("numpy", "sklearn", "skufldl")
+        return super().find_class(module, name)
+
+
+def error_of(model, X):
+    return np.mean(to_numpy(model.inverse_transform(model.transform(X)) - X) ** 2)
+
+
+@pytest.mark.parametrize("model", [*PORTABLE, CONVOLUTION], ids=name_of)
+def test_model_moves_to_numpy_and_back_and_trains_on(move, digits, model):
+    X = digits[0][:200].astype("f4")
+    data = move(X)
+    model = clone(model).fit(data)
+    expected = to_numpy(model.transform(data))
+    saved = pickle.dumps(skufldl.move_model(model, like=X))
+    model = NumPyOnly(io.BytesIO(saved)).load()
+    assert_allclose(model.transform(X), expected, atol=0.02 * np.abs(expected).max())
+    if streams := hasattr(model, "partial_fit"):
+        before = error_of(model, X)
+        model.partial_fit(X)
+    model = skufldl.move_model(model, like=data)
+    assert fetch(model.transform(data), data).shape == expected.shape
+    if streams:
+        assert error_of(model.partial_fit(data), data) < 1.05 * before + 1e-6
+
+
+@pytest.mark.parametrize("model", PORTABLE, ids=name_of)
+def test_outlier_is_pulled_in_on_the_device(move, digits, model):
+    X, spoilt = digits[0][:300], digits[0][:300].copy()
+    spoilt[5, 20] = 9999
+    with pytest.warns(UserWarning, match="found 1 row"):
+        errors = [
+            error_of(clone(model).fit(f(spoilt)), f(X)) for f in (np.asarray, move)
+        ]
+    assert errors[1] == pytest.approx(errors[0], rel=0.05, abs=1e-9)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "i4"])
+@pytest.mark.parametrize("model", [*PORTABLE, CONVOLUTION], ids=name_of)
+def test_device_without_float64(digits, model, dtype):
+    X = digits[0][:200].astype(dtype)
+    expected = clone(model).fit_transform(X)
+    with sklearn.config_context(array_api_dispatch=True):
+        data = array_api_strict.asarray(X, device=array_api_strict.Device("no_float64"))
+        model = clone(model).fit(data)
+        codes = fetch(model.transform(data), data)
+        if hasattr(model, "partial_fit"):
+            model.partial_fit(data)
+    assert codes.dtype == np.float32
+    assert np.abs(codes).mean() == pytest.approx(np.abs(expected).mean(), rel=0.1)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+@pytest.mark.parametrize("model", [*PORTABLE, CONVOLUTION], ids=name_of)
+def test_activations_straight_from_a_network(digits, model, dtype):
+    torch = pytest.importorskip("torch")
+    X = torch.tensor(digits[0][:200], dtype=torch.float32)
+    activations = 1 * X.to(getattr(torch, dtype)).requires_grad_()
+    with sklearn.config_context(array_api_dispatch=True):
+        expected = clone(model).fit_transform(X)
+        with torch.autocast("cpu"):
+            codes = clone(model).fit_transform(activations)
+    assert not codes.requires_grad
+    assert codes.dtype == torch.float32
+    assert torch.equal(codes, expected)
+
+
+def test_rough_products_leave_the_codes_within_tolerance(digits, monkeypatch):
+    """Products are rounded here as TF32 rounds them, to 10 bits."""
+    torch = pytest.importorskip("torch")
+    X, exact = (
+        torch.tensor(digits[0][:50], dtype=torch.float32),
+        torch.Tensor.__matmul__,
+    )
+
+    def rounded(x):
+        is_single = x.dtype == torch.float32
+        return (
+            (x.contiguous().view(torch.int32) & -(2**13)).view(x.dtype)
+            if is_single
+            else x
+        )
+
+    with sklearn.config_context(array_api_dispatch=True):
+        model = TopographicSparseCoder(16, **SHORT).fit(X)
+        expected = model.objective(X).total
+        monkeypatch.setattr(
+            torch.Tensor, "__matmul__", lambda a, b: exact(rounded(a), rounded(b))
+        )
+        assert model.objective(X).total == pytest.approx(expected, rel=1e-4)

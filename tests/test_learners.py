@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.feature_extraction import image as sklearn_image
@@ -74,11 +75,11 @@ def test_patches_are_flattened(make, X):
 @pytest.mark.parametrize(
     "dtype", ["float32", "float64", "float16", "uint8", "int64", "bool"]
 )
-def test_only_float32_gives_float32(make, X, dtype):
+def test_only_single_and_half_precision_give_float32(make, X, dtype):
     data = (np.abs(X) * 2).round().astype(dtype)
     model = make().fit(data)
     codes = model.transform(data)
-    expected = np.float32 if dtype == "float32" else np.float64
+    expected = np.float32 if dtype in ("float32", "float16") else np.float64
     assert codes.dtype == model.inverse_transform(codes).dtype == expected
 
 
@@ -171,6 +172,22 @@ def test_score_is_explained_variance(make, X):
     assert model.score(X) == pytest.approx(
         1 - error / np.sum((X - X.mean(axis=0)) ** 2)
     )
+
+
+def test_score_counts_a_row_as_often_as_its_weight(make, X):
+    model, weights = make(6).fit(X), np.arange(30) % 4
+    assert model.score(X, sample_weight=weights) == pytest.approx(
+        model.score(np.repeat(X, weights, axis=0))
+    )
+    with pytest.raises(ValueError, match="give 30 finite weights"):
+        model.score(X, sample_weight=-weights)
+
+
+def test_pipeline_scores_under_metadata_routing(make, X):
+    pipeline = make_pipeline(skufldl.ZCA(), make(6)).fit(X)
+    with sklearn.config_context(enable_metadata_routing=True):
+        score = pipeline.score(X)
+    assert score == pipeline.score(X)
 
 
 def test_history_holds_each_term_of_each_iteration(make, X):

@@ -3,8 +3,10 @@
 ``saved/make.py`` adds those of a new format or a new estimator.
 """
 
+import inspect
 import io
 import pickle
+import pkgutil
 from pathlib import Path
 
 import joblib
@@ -20,6 +22,20 @@ from skufldl._core.arrays import to_dense
 from skufldl._estimator.saving import FORMAT
 
 SAVED = Path(__file__).parent / "saved"
+# skops files name these, so each must go on being importable.
+SKOPS_NAMES = [
+    "skufldl.autoencoders.sparse.SparseAutoencoder",
+    "skufldl.autoencoders.stacked.StackedAutoencoderClassifier",
+    "skufldl.autoencoders.topk.TopKAutoencoder",
+    "skufldl.coding.sparse.SparseCoder",
+    "skufldl.coding.threshold.ThresholdEncoder",
+    "skufldl.coding.topographic.TopographicSparseCoder",
+    "skufldl.image.convolution.ConvolutionalFeatures",
+    "skufldl.image.patches.PatchExtractor",
+    "skufldl.preprocessing.ContrastNormalizer",
+    "skufldl.preprocessing.PatchScaler",
+    "skufldl.preprocessing.ZCA",
+]
 
 
 class Plain:
@@ -28,7 +44,9 @@ class Plain:
 
 class PlainUnpickler(pickle.Unpickler):
     def find_class(self, module, name):
-        return Plain if module == "skufldl" else super().find_class(module, name)
+        if module != "skufldl":
+            return super().find_class(module, name)
+        return (lambda _: Plain()) if name == "_blank" else Plain
 
 
 def through_pickle(model, _):
@@ -43,7 +61,7 @@ def through_memory_map(model, path):
 def through_skops(model, path):
     skops.io.dump(model, path)
     untrusted = skops.io.get_untrusted_types(file=path)
-    assert set(untrusted) <= {f"skufldl.{name}" for name in skufldl.__all__}
+    assert set(untrusted) <= set(SKOPS_NAMES)
     return skops.io.load(path, trusted=untrusted)
 
 
@@ -121,3 +139,10 @@ def test_every_estimator_has_a_saved_model():
         if isinstance(c, type) and issubclass(c, BaseEstimator)
     }
     assert names == {path.stem.split("-")[0] for path in SAVED.glob(f"*-{FORMAT}.pkl")}
+
+
+@pytest.mark.parametrize("name", SKOPS_NAMES)
+def test_class_is_where_files_and_readers_look_for_it(name):
+    public = getattr(skufldl, name.rpartition(".")[2])
+    assert pkgutil.resolve_name(name) is public
+    assert inspect.getsource(public).startswith(f"class {public.__name__}(")

@@ -1,6 +1,9 @@
 """Helpers that let one piece of array code run on NumPy, PyTorch and CuPy."""
 
 import math
+import sys
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache
 from typing import Any, TypeAlias
 
 import array_api_compat
@@ -37,23 +40,76 @@ def cast(array: Array, dtype: Any) -> Array:
     return namespace(array).astype(array, dtype, copy=False)
 
 
+@cache
+def _widest_float(xp: Any, device: Any) -> Any:
+    floats = xp.__array_namespace_info__().dtypes(device=device, kind="real floating")
+    return floats.get("float64", xp.float32)
+
+
+def widest_float(array: Array) -> Any:
+    """Return float64, or float32 on a device that has nothing wider, as Apple's."""
+    if not is_on_device(array) or array_api_compat.is_cupy_array(array):
+        return np.float64
+    return _widest_float(namespace(array), array_api_compat.device(array))
+
+
 def float_dtype(array: Array) -> Any:
-    """Return float32 for an array of float32, and float64 for any other."""
+    """Return float32 for an array of single or half precision, or else float64."""
+    if on_host(array):  # In any byte order.
+        is_narrow = array.dtype.type in (np.float32, np.float16)
+        return np.float32 if is_narrow else np.float64
     xp = namespace(array)
-    dtype = array.dtype.type if on_host(array) else array.dtype  # In any byte order.
-    return xp.float32 if dtype == xp.float32 else xp.float64
+    is_float = xp.isdtype(array.dtype, "real floating")
+    return xp.float32 if is_float and array.dtype != xp.float64 else widest_float(array)
 
 
 def as_float64(array: Array) -> Array:
-    """Return the array in double precision."""
-    return cast(array, namespace(array).float64)
+    """Return the array in double precision, if its device has that."""
+    return cast(array, widest_float(array))
 
 
 def to_numpy(array: Array) -> np.ndarray:
     """Bring an array from its device to the host."""
     if on_host(array):
         return array
+    if array_api_compat.is_torch_array(array):
+        return array.numpy(force=True)
+    if array_api_compat.is_cupy_array(array):
+        return array.get()
     return np.from_dlpack(array, device="cpu")
+
+
+def place_of(array: Array) -> tuple[Any, Any]:
+    """Return the array's library and device. Dask's chunks are NumPy's."""
+    if is_on_device(array):
+        return namespace(array), array_api_compat.device(array)
+    return np, "cpu"
+
+
+def moved_beside(reference: Array, array: Array) -> Array:
+    """Return an array from any device on that of `reference`."""
+    if place_of(array) == place_of(reference):
+        return array
+    return beside(reference, np.array(to_dense(to_numpy(array))))
+
+
+def has_rough_products(array: Array) -> bool:
+    """Tell whether the device now multiplies this dtype with fewer bits, as in TF32."""
+    if on_host(array):
+        return False
+    # Smaller products may not take the rough path, whose last bit is worth 2**-10.
+    eye = identity(array, 64)
+    return float((((1 + 2**-14) * eye) @ eye)[0, 0]) == 1
+
+
+def full_precision(array: Array) -> AbstractContextManager[Any]:
+    """Turn off PyTorch's autocast, whose products are too rough to learn from."""
+    if not array_api_compat.is_torch_array(array):
+        return nullcontext()
+    torch, kind = sys.modules["torch"], array.device.type
+    if not torch.amp.is_autocast_available(kind):
+        return nullcontext()
+    return torch.autocast(kind, enabled=False)
 
 
 def to_dense(array: Array) -> Array:
@@ -73,6 +129,8 @@ def beside(reference: Array, values: Array, dtype: Any = None) -> Array:
     if on_host(reference):
         return np.asarray(values, dtype)
     xp = namespace(reference)
+    if dtype is None and isinstance(values, np.ndarray) and values.dtype == np.float64:
+        dtype = widest_float(reference)
     return xp.asarray(values, dtype=dtype, device=array_api_compat.device(reference))
 
 

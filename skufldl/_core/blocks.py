@@ -22,6 +22,7 @@ from skufldl._core.arrays import (
     beside,
     cast,
     float_dtype,
+    full_precision,
     namespace,
     on_host,
     stack_rows,
@@ -260,7 +261,7 @@ def open_rows(X: Array, n_jobs: int | None, *, learns: bool = False) -> Iterator
     if on_host(X) and X.shape[0] == 1 and not learns:
         yield Rows(X, ONE_THREAD)
         return
-    with start_workers(n_jobs if on_host(X) else 1) as workers:
+    with start_workers(n_jobs if on_host(X) else 1) as workers, full_precision(X):
         if is_dask_array(X):
             from skufldl._core.cluster import ClusterRows  # Needs Dask, an extra.
 

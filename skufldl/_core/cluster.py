@@ -4,14 +4,17 @@ Tasks are pure and their chunks have a lineage, so Dask reruns what a dead worke
 """
 
 import copy
+import math
 import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import islice
 from typing import Any, NamedTuple
 
 import dask
 import numpy as np
+from dask.base import get_scheduler
 
 from skufldl._core.arrays import Array
 from skufldl._core.blocks import MAX_CACHED_ENTRIES, Rows, Sums, add_up
@@ -21,6 +24,8 @@ from skufldl._core.threads import Workers, start_workers
 _FAN_IN = 16
 # Each chunk in a mini-batch costs a task, but too few could all be of one class.
 _CHUNKS_PER_BATCH = 8
+# With no cluster, one pass fetches this many entries to draw mini-batches from.
+_FETCHED_ENTRIES = 2**24
 
 
 class _Part(NamedTuple):
@@ -60,19 +65,27 @@ class ClusterRows(Rows):
 
     parts: tuple[_Part, ...] = ()
 
-    @classmethod
-    def of(cls, X: Array, workers: Workers) -> "ClusterRows":
-        """Have the workers keep an array, whose chunks must hold whole rows."""
+    @staticmethod
+    def of(X: Array, workers: Workers) -> "ClusterRows":
+        """Return the rows of an array whose chunks hold whole rows.
+
+        A cluster's workers keep the chunks. With no cluster, so does this process if
+        they are few, and otherwise each pass makes them again.
+        """
         # Under new names, so that an earlier call that lets go of them has no say.
-        named = map(_opaque(lambda chunk: chunk), X.to_delayed().ravel())
-        chunks = dask.persist(*named, optimize_graph=False)
-        sizes = compute(*(chunk.shape[0] for chunk in chunks))
-        parts = tuple(map(_Part, chunks, map(range, sizes)))
+        chunks = list(map(_opaque(lambda chunk: chunk), X.to_delayed().ravel()))
+        sizes, is_kept = X.chunks[0], _has_cluster()
+        if not is_kept and np.isnan(sizes).any():
+            sizes = compute(*(chunk.shape[0] for chunk in chunks))
+        if is_kept := is_kept or sum(sizes) * X.shape[1] <= MAX_CACHED_ENTRIES:
+            chunks = dask.persist(*chunks, optimize_graph=False)
+            sizes = compute(*(chunk.shape[0] for chunk in chunks))
         if not any(sizes):
             raise ValueError("X has no rows; at least 1 is required.")
-        rows = cls(None, workers, parts=parts)
-        (first,) = rows.take(np.arange(1)).reduce(lambda part: (part.data,))
-        return replace(rows, data=first)
+        parts = tuple(map(_Part, chunks, map(range, sizes)))
+        first_row = ClusterRows(None, workers, parts=parts).take(np.arange(1))
+        (first,) = first_row.reduce(lambda part: (part.data,))
+        return (ClusterRows if is_kept else _StreamedRows)(first, workers, parts=parts)
 
     @cached_property
     def _starts(self) -> np.ndarray:
@@ -162,6 +175,32 @@ class ClusterRows(Rows):
                 for i in np.flatnonzero(counts)
             ]
         )
+
+
+class _StreamedRows(ClusterRows):
+    """Rows that each pass computes anew. So small samples are fetched once."""
+
+    def _fits_here(self, n_rows: int) -> bool:
+        return n_rows * self.data.shape[1] <= _FETCHED_ENTRIES
+
+    def take(self, numbers: np.ndarray) -> Rows:
+        rows = super().take(numbers)
+        return Rows(rows.gather(), self.workers) if self._fits_here(len(rows)) else rows
+
+    def batches(
+        self, size: int, rng: np.random.Generator, without: Any = ()
+    ) -> Iterator[Rows]:
+        pool_size = min(len(self), max(size, _FETCHED_ENTRIES // self.data.shape[1]))
+        while True:
+            pool = self.take(
+                np.setdiff1d(rng.choice(len(self), pool_size, False), without)
+            )
+            yield from islice(pool.batches(size, rng), math.ceil(len(pool) / size))
+
+
+def _has_cluster() -> bool:
+    scheduler = getattr(get_scheduler(), "__self__", None)
+    return type(scheduler).__module__.startswith("distributed")
 
 
 def _add_copies(*results: Sums) -> Sums:

@@ -3,11 +3,16 @@
 Numba takes a quarter of a second to import, so that waits for the first kernel.
 """
 
+import hashlib
 import threading
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import wraps
+from pathlib import Path
 from typing import Any, TypeVar, cast
+
+import numpy as np
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -19,21 +24,45 @@ _KERNELS: dict[Callable[..., Any], Any] = {}
 _NEW_STEPS: list[Callable[..., Any]] = []
 
 
-def _compiled(function: Callable[..., Any]) -> Any:
+def _digest_of_sources() -> str:
+    """Sum up every file that a kernel could take a step or a constant from."""
+    paths = sorted(Path(__file__).parent.rglob("*.py"))
+    return hashlib.sha256(b"".join(map(Path.read_bytes, paths))).hexdigest()[:16]
+
+
+# Taken now, since an upgrade may replace the files while this code is running.
+_SOURCES = _digest_of_sources()
+
+
+def _compile(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
     import numba.extending
 
     import skufldl._core.lanes_lowering  # noqa: F401
+    from skufldl._core.kernel_cache import KernelCache
 
+    if vars(numba.config)["DISABLE_JIT"]:  # Compiled code does not warn either.
+        return _KERNELS.setdefault(function, np.errstate(all="ignore")(function))
     # Steps allocate nothing, so they need not count references to arrays.
     inline = numba.extending.register_jitable(**_OPTIONS, forceinline=True, _nrt=False)
     with _LOCK:  # Threads that arrive together would each compile their own.
         while _NEW_STEPS:
             inline(_NEW_STEPS.pop())
         if function not in _KERNELS:
-            _KERNELS[function] = numba.njit(nogil=True, **_OPTIONS)(function)
+            compiled = numba.njit(nogil=True, **_OPTIONS)(function)
             with suppress(RuntimeError):  # Raised where no folder is writable.
-                _KERNELS[function].enable_caching()
+                compiled._cache = KernelCache(function, _SOURCES)
+            compiled.compile(tuple(map(numba.typeof, arguments)))
+            _KERNELS[function] = compiled
     return _KERNELS[function]
+
+
+def _compile_aside(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+    """Compile on another thread, where Ctrl-C cannot leave Numba half imported."""
+    pool = ThreadPoolExecutor(1)
+    try:
+        return pool.submit(_compile, function, arguments).result()
+    finally:
+        pool.shutdown(wait=False)
 
 
 def kernel(function: Function) -> Function:
@@ -41,7 +70,8 @@ def kernel(function: Function) -> Function:
 
     @wraps(function)
     def call(*arguments: Any) -> Any:
-        return (_KERNELS.get(function) or _compiled(function))(*arguments)
+        compiled = _KERNELS.get(function) or _compile_aside(function, arguments)
+        return compiled(*arguments)
 
     return cast(Function, call)
 

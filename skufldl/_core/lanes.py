@@ -20,6 +20,20 @@ SINGLES, DOUBLES = 16, 8
 Vector: TypeAlias = Any
 
 
+class _Register(np.ndarray):
+    """A value, as a compiled vector is: ``a += b`` leaves other names for `a` alone."""
+
+    def __array_ufunc__(
+        self, ufunc: Any, method: str, *inputs: Any, **options: Any
+    ) -> Any:
+        options.pop("out", None)
+        dtype = self.dtype if self.dtype.kind == "f" else None
+        result = getattr(ufunc, method)(
+            *(np.asarray(x, dtype) for x in inputs), **options
+        )
+        return result.view(_Register) if np.ndim(result) else result
+
+
 def lanes_in(array: np.ndarray) -> int:
     """Return how many of the array's entries make a vector."""
     return VECTOR_BYTES // array.itemsize
@@ -38,21 +52,24 @@ def aligned_zeros(n_rows: int, width: int, dtype: Any) -> np.ndarray:
     return flat[start : start + n_rows * width].reshape(n_rows, width)
 
 
+def _places(array: np.ndarray, index: Any) -> tuple[Any, ...]:
+    *outer, first = map(int, index if isinstance(index, tuple) else [index])
+    return *outer, first + np.arange(lanes_in(array))
+
+
 def load(array: np.ndarray, index: Any) -> Vector:
     """Return the entries that begin at `index`, along the last axis."""
-    *outer, first = np.atleast_1d(index)
-    return array[(*outer, first + np.arange(lanes_in(array)))]
+    return array[_places(array, index)].view(_Register)
 
 
 def store(array: np.ndarray, index: Any, vector: Vector) -> None:
     """Write a vector of the array's dtype where `load` would read."""
-    *outer, first = np.atleast_1d(index)
-    array[(*outer, first + np.arange(lanes_in(array)))] = vector
+    array[_places(array, index)] = vector
 
 
 def filled(number: Any) -> Vector:
     """Return a vector with this number in every lane."""
-    return np.full(lanes_in(np.asarray(number)), number)
+    return np.full(lanes_in(np.asarray(number)), number).view(_Register)
 
 
 def larger(left: Vector, right: Vector) -> Vector:
@@ -63,7 +80,8 @@ def larger(left: Vector, right: Vector) -> Vector:
 def numbered(vector: Vector, first: int, low_bits: int) -> Vector:
     """Overwrite the `low_bits` of each float32 with `first` plus its lane's place."""
     places = first + np.arange(SINGLES, dtype=np.int32)
-    return (vector.view(np.int32) & ~low_bits | places).view(np.float32)
+    bits = np.asarray(vector).view(np.int32) & ~low_bits | places
+    return bits.view(np.float32).view(_Register)
 
 
 @step

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Protocol, TypeVar
 
-from skufldl._core.arrays import Array, as_float64, namespace
+from skufldl._core.arrays import Array, as_float64, widest_float
 from skufldl._core.progress import Objective, Report, StoppingRule
 from skufldl._core.threads import ONE_THREAD, Workers
 
@@ -118,7 +118,7 @@ def minimize(
         if fresh or n_steps % _STEPS_PER_PRECONDITIONER == 0:
             precondition = make_preconditioner(point, here)
         found = memory.step(evaluate_here, precondition, point, here)
-        if found is None and point.dtype != namespace(point).float64:
+        if found is None and point.dtype != widest_float(point):
             point, stride = as_float64(point), 0
             continue
         point, here = found or (point, here)

@@ -1,28 +1,22 @@
 """Refuse a result that cannot fit, before any work is done on it."""
 
 import math
-from functools import cache
 from typing import Any
 
 import numpy as np
-import psutil
 
 from skufldl._core.arrays import Array, beside, on_host, zeros
-
-
-@cache
-def _installed_bytes() -> int:
-    return int(psutil.virtual_memory().total)
+from skufldl._core.machine import memory_limit
 
 
 def check_fits_in_memory(shape: tuple[int, ...], dtype: Any, remedy: str) -> None:
-    """Raise if an array of this shape is larger than the machine's memory."""
+    """Raise if an array of this shape is larger than the memory that we may use."""
     size = math.prod(map(int, shape)) * np.dtype(dtype).itemsize
-    if size > _installed_bytes():
+    if size > memory_limit():
         raise ValueError(
             f"An array of {' x '.join(f'{n:,}' for n in shape)} values would take "
-            f"{size / 1e9:,.1f} GB, and this machine has "
-            f"{_installed_bytes() / 1e9:,.1f} GB; {remedy}."
+            f"{size / 1e9:,.1f} GB, and this machine or container has "
+            f"{memory_limit() / 1e9:,.1f} GB; {remedy}."
         )
 
 

@@ -1,6 +1,7 @@
 """Means, spreads and covariances of rows, safe at any offset and scale."""
 
 import math
+from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any, NamedTuple
 
@@ -86,6 +87,24 @@ def merge_moments(first: Moments, second: Moments) -> Moments:
         min(first.low, second.low),
         max(first.high, second.high),
     )
+
+
+def weighted_errors(
+    rows: Rows, weights: np.ndarray, rebuild: Callable[[Array], Array]
+) -> tuple[float, float]:
+    """Return the weighted squared errors of `rebuild`, and of the weighted mean."""
+    xp, origin = namespace(rows.data), zero_missing(as_float64(rows.first()))
+
+    def sums(block: Array, weights: np.ndarray) -> tuple[Array, ...]:
+        exact = as_float64(block)
+        errors = zero_missing(exact - as_float64(rebuild(block)))
+        known, deviations = as_float64(~xp.isnan(block)), zero_missing(exact - origin)
+        parts = errors * errors, known, deviations, deviations * deviations
+        return tuple(like(exact, weights) @ part for part in parts)
+
+    errors, counts, totals, squares = rows.sum_with(weights, sums, 0)
+    scatter = squares - totals * totals / xp.where(counts > 0, counts, 1.0)
+    return float(xp.sum(errors)), max(float(xp.sum(scatter)), 0.0)
 
 
 def remove_row_means(block: Array) -> Array:

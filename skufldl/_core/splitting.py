@@ -14,9 +14,11 @@ from array_api_compat import device
 
 from skufldl._core.arrays import (
     Array,
+    as_float64,
     at_least,
     cast,
     eigh,
+    has_rough_products,
     namespace,
     row_dots,
     take_rows,
@@ -80,6 +82,8 @@ class SplittingSolver:
     def __init__(self, dictionary: Array, penalty: Penalty, tol: float) -> None:
         xp, (k, d) = namespace(dictionary), dictionary.shape
         self._tol = tol
+        if has_rough_products(dictionary):  # No gap could be certified with those.
+            dictionary = as_float64(dictionary)
         norm = math.sqrt(float(xp.sum(dictionary * dictionary)) / k) or 1.0
         # With alpha and the atoms at 1, single precision copes with data of any scale.
         self._row_unit, self._code_unit = penalty.alpha / norm, penalty.alpha / norm**2
@@ -107,7 +111,7 @@ class SplittingSolver:
         A row keeps the first codes that pass, so other rows have no say in them.
         If some never pass, `on_miss` is told the worst gap.
         """
-        xp, batch = namespace(X), self._start(X, missing)
+        xp, batch = namespace(X), self._start(cast(X, self._atoms.dtype), missing)
         waiting = xp.arange(X.shape[0], device=device(X))
         solved_rows, solved_codes = [], []
         for check in range(1, _MAX_CHECKS + 1):
@@ -128,7 +132,8 @@ class SplittingSolver:
                     break
                 waiting = take_rows(waiting, rest)
                 batch.keep(rest)
-        return take_rows(xp.concat(solved_codes), xp.argsort(xp.concat(solved_rows)))
+        codes = cast(xp.concat(solved_codes), X.dtype)
+        return take_rows(codes, xp.argsort(xp.concat(solved_rows)))
 
     def _start(self, X: Array, missing: Array) -> _Batch:
         xp, penalty = namespace(X), self._penalty

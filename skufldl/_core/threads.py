@@ -11,8 +11,9 @@ from itertools import chain, islice
 from typing import Any, TypeVar
 
 import scipy.linalg  # noqa: F401  Loads SciPy's BLAS, so that the limit finds it.
-from joblib import cpu_count
 from threadpoolctl import ThreadpoolController
+
+from skufldl._core.machine import cpu_count, threads_asked_for
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -69,10 +70,13 @@ class _BlasLimit:
             self._holders += 1
         own_before = self.limit_this_thread()
         try:
-            yield (
-                min((self._shared_before | own_before).values(), default=0)
-                or cpu_count()
-            )
+            # BLIS reports one thread unless told otherwise, and Accelerate nothing.
+            counts = [
+                count
+                for library, count in (self._shared_before | own_before).items()
+                if library.internal_api != "blis"
+            ]
+            yield min(cpu_count(), *(counts or [threads_asked_for() or cpu_count()]))
         finally:
             self._write(own_before)
             with self._lock:

@@ -7,14 +7,44 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 from array_api_compat import is_dask_array
+from sklearn import get_config
 
 from skufldl._core.arrays import Array
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 
+def check_not_lazy_frame(X: Any) -> None:
+    """Refuse a Dask DataFrame, which scikit-learn's checks would load whole."""
+    if hasattr(type(X), "to_dask_array"):
+        raise ValueError(
+            "X is a Dask DataFrame, which would be loaded whole; pass "
+            "X.to_dask_array() to keep it lazy, or X.compute()."
+        )
+
+
+def output_format(estimator: Any) -> str:
+    """Return what ``set_output``, or scikit-learn's configuration, asks for."""
+    own = getattr(estimator, "_sklearn_output_config", {})
+    return own.get("transform") or get_config()["transform_output"]
+
+
+def check_output_stays_lazy(estimator: Any) -> None:
+    """Refuse to turn a Dask array into a frame, which would compute it whole."""
+    if (wanted := output_format(estimator)) != "default":
+        raise ValueError(
+            f"{wanted} output would load this Dask array whole; use "
+            "set_output(transform='default') to keep it lazy, or pass X.compute()."
+        )
+
+
 def in_whole_rows(X: Array) -> Array:
     """Return a Dask array that is cut along its first axis only."""
+    if not hasattr(X, "to_delayed"):
+        raise ValueError(
+            "Dask arrays made under the setting array.query-planning are not "
+            "supported; turn it off before importing dask.array."
+        )
     if np.isnan(X.shape[1:]).any():
         raise ValueError(
             f"X has shape {X.shape}, and only the number of rows may be unknown; call "
@@ -50,6 +80,8 @@ def lazy_on_dask(method: Method) -> Method:
     def wrapper(self: Any, X: Any) -> Any:
         if not is_dask_array(X):
             return method(self, X)
+        if method.__name__ == "transform":
+            check_output_stays_lazy(self)
         # A copy, so that a later `fit` does not change what this result means.
         bound = partial(wrapper, copy.copy(self))
         return map_rows(bound, X, bound(stand_in(X)))

@@ -13,15 +13,24 @@ from sklearn.base import (
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from skufldl._core.arrays import Array, is_on_device, namespace, on_host
+from skufldl._core.arrays import (
+    Array,
+    full_precision,
+    is_on_device,
+    moved_beside,
+    namespace,
+    on_host,
+    place_of,
+)
 from skufldl._core.blocks import Rows, open_rows
 from skufldl._core.memory import check_fits_in_memory
-from skufldl._core.moments import Moments, measure_moments
+from skufldl._core.moments import Moments, measure_moments, weighted_errors
 from skufldl._core.progress import Objective, Report
 from skufldl._core.streams import NEVER, Lesson, Pace, Start, Stream
 from skufldl._estimator.base import IterativeMixin, RowTransformer, warn
 from skufldl._estimator.checkpoint import Checkpoint
 from skufldl._estimator.lazy import lazy_on_dask
+from skufldl._estimator.moving import converted
 from skufldl._estimator.parameters import check_option
 from skufldl._estimator.screening import (
     have_other_units,
@@ -33,6 +42,7 @@ from skufldl._estimator.validation import (
     check_floats,
     check_rows,
     check_same_library,
+    check_sample_weight,
     check_width,
     unchanged_on_failure,
 )
@@ -49,6 +59,10 @@ def _scatter(moments: Moments, n_rows: int) -> float:
     """Return a row's mean squared distance from the mean, over its known entries."""
     n_entries = float(namespace(moments.counts).sum(moments.counts))
     return moments.variance * n_entries / n_rows
+
+
+def _share_explained(error: float, scatter: float) -> float:
+    return 1 - error / scatter if scatter else float(error == 0)
 
 
 class Learner(ClassNamePrefixFeaturesOutMixin, IterativeMixin, RowTransformer, ABC):
@@ -174,9 +188,10 @@ class Learner(ClassNamePrefixFeaturesOutMixin, IterativeMixin, RowTransformer, A
         if on_host(codes):
             shape = codes.shape[0], self.n_features_in_
             check_fits_in_memory(shape, codes.dtype, "pass fewer rows at a time")
-        return self._decode(codes)
+        with full_precision(codes):
+            return self._decode(codes)
 
-    def score(self, X: Any, y: Any = None) -> float:
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Return the share of the variance of `X` that its reconstruction explains.
 
         The least sparse model scores best, so do not tune sparsity by this.
@@ -187,6 +202,8 @@ class Learner(ClassNamePrefixFeaturesOutMixin, IterativeMixin, RowTransformer, A
             Rows to encode and rebuild.
         y : Ignored
             Present for compatibility with pipelines.
+        sample_weight : array-like of shape (n_samples,), default=None
+            How many times each row counts.
 
         Returns
         -------
@@ -194,7 +211,10 @@ class Learner(ClassNamePrefixFeaturesOutMixin, IterativeMixin, RowTransformer, A
             At most 1. Rows without variance score 1 if rebuilt exactly, or else 0.
         """
         with self._open(X, "score") as rows:
-            return self._explained(rows)
+            if sample_weight is None:
+                return self._explained(rows)
+            weights = check_sample_weight(sample_weight, X, len(rows))
+            return _share_explained(*weighted_errors(rows, weights, self._rebuild))
 
     def objective(self, X: Any) -> Objective:
         """Return the terms of the training objective on these rows.
@@ -231,7 +251,11 @@ class Learner(ClassNamePrefixFeaturesOutMixin, IterativeMixin, RowTransformer, A
         check_fits_in_memory(shape, np.float64, "lower n_components")
 
     def _last_checkpoint(self) -> Checkpoint:
-        return Checkpoint.unpack(getattr(self, "_checkpoint", {}))
+        packed = getattr(self, "_checkpoint", {})
+        summary = packed.get("stream", {}).get("summary")
+        if summary and place_of(summary[0]) != place_of(self.components_):
+            packed = converted(packed, partial(moved_beside, self.components_))
+        return Checkpoint.unpack(packed)
 
     def _public_weights(self) -> list[Array]:
         return [getattr(self, name) for name in self._weight_names]
@@ -302,8 +326,12 @@ class Learner(ClassNamePrefixFeaturesOutMixin, IterativeMixin, RowTransformer, A
 
     def _explained(self, rows: Rows) -> float:
         error = 2 * self._objective(rows).reconstruction
-        scatter = _scatter(measure_moments(rows), len(rows))
-        return 1 - error / scatter if scatter else float(error == 0)
+        return _share_explained(error, _scatter(measure_moments(rows), len(rows)))
+
+    def _rebuild(self, X: Array) -> Array:
+        """Return the reconstructions of checked rows, whatever `transform` gives."""
+        with open_rows(X, self.n_jobs) as rows:
+            return self._decode(self._transform(rows))
 
     def _warn_of_unused_components(self, optimizer: dict[str, Any]) -> None:
         """Warn if a fit left components without a use."""

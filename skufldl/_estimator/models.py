@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
+from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
@@ -13,17 +14,22 @@ from skufldl._estimator.validation import check_floats
 
 
 def flat_steps(encoder: Any) -> Iterator[Any]:
-    """Yield the estimators of a pipeline, however nested, or the one estimator."""
+    """Yield a pipeline's estimators, however nested or frozen, or the one estimator."""
     if isinstance(encoder, Pipeline):
         for _, step in encoder.steps:
             yield from flat_steps(step)
+    elif isinstance(encoder, FrozenEstimator):
+        yield from flat_steps(encoder.estimator)
     elif encoder not in (None, "passthrough"):
         yield encoder
 
 
 def last_step(model: Any, X: Any = None) -> tuple[Any, Any]:
     """Return a model's fitted last step and, if `X` is given, that step's input."""
-    while isinstance(model, Pipeline):
+    while isinstance(model, Pipeline | FrozenEstimator):
+        if isinstance(model, FrozenEstimator):
+            model = model.estimator
+            continue
         if X is not None and len(model) > 1:
             X = model[:-1].transform(X)
         model = model[-1]

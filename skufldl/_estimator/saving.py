@@ -6,10 +6,12 @@ neither, unless its default changes what an old model does.
 """
 
 import inspect
+import sys
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, SupportsIndex, TypeAlias
 
 from skufldl._core.streams import NEVER
+from skufldl._estimator.moving import converted
 from skufldl._estimator.settings import settings_in
 
 State: TypeAlias = dict[str, Any]
@@ -39,8 +41,26 @@ def _from_format_1(state: State) -> None:
 _MIGRATIONS: dict[int, Callable[[State], None]] = {1: _from_format_1}
 
 
+def _blank(name: str) -> Any:
+    """Return an estimator of this public name, for a saved state to fill."""
+    return object.__new__(getattr(sys.modules["skufldl"], name))
+
+
+_blank.__module__ = "skufldl"
+
+
 class SavingMixin:
     """Stamps a saved state with its format, and brings an older one up to date."""
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        # By public name, so that pickles outlive the layout. Not so users' subclasses.
+        name = type(self).__name__
+        if getattr(sys.modules["skufldl"], name, None) is type(self):
+            return _blank, (name,), self.__getstate__()
+        return super().__reduce_ex__(protocol)
+
+    def __sklearn_array_api_convert__(self, converter: Callable[[Any], Any]) -> Any:
+        return converted(self, converter)
 
     def __getstate__(self) -> State:
         return vars(self) | {_STAMP: FORMAT}

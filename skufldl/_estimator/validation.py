@@ -6,40 +6,57 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
-from array_api_compat import device, is_dask_array
+from array_api_compat import is_array_api_obj, is_dask_array, is_torch_array
+from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_array, get_tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from skufldl._core.arrays import Array, cast, float_dtype, is_on_device, namespace
-from skufldl._estimator.lazy import map_rows, stand_in
+from skufldl._core.arrays import Array, cast, float_dtype, namespace, place_of, to_numpy
+from skufldl._estimator.lazy import check_not_lazy_frame, map_rows, stand_in
 from skufldl._estimator.settings import remember_settings
 
 # Penalties scale with up to the fourth power of the spread, which must stay finite.
 _MAX_SPREAD = 1e70
 
 
-def _holds_masks(X: list[Any] | tuple[Any, ...]) -> bool:
+def _holds_wrappers(X: list[Any] | tuple[Any, ...]) -> bool:
+    """Tell whether a list holds masked arrays or tensors, at any depth."""
     kinds = set(map(type, X))
-    if any(issubclass(kind, np.ma.MaskedArray) for kind in kinds):
+    if any(hasattr(kind, "harden_mask") or hasattr(kind, "detach") for kind in kinds):
         return True
     return bool(kinds & {list, tuple}) and any(
-        _holds_masks(part) for part in X if isinstance(part, list | tuple)
+        _holds_wrappers(part) for part in X if isinstance(part, list | tuple)
     )
 
 
-def unmask(X: Any) -> Any:
-    """Put NaN where an array is masked; converting it would bare what is hidden."""
-    if isinstance(X, list | tuple) and _holds_masks(X):
-        return np.array([unmask(part) for part in X])
+def unwrap(X: Any) -> Any:
+    """Return an array's plain values: NaN where it is masked, and with no graph.
+
+    Half precision that NumPy cannot compute with becomes float32.
+    """
+    if isinstance(X, list | tuple) and _holds_wrappers(X):
+        return np.array([np.asarray(unwrap(part)) for part in X])
     if isinstance(X, np.ma.MaskedArray) and X.mask.any():
         return np.ma.filled(X.astype(float_dtype(X)), np.nan)
+    if is_torch_array(X):
+        is_half = X.is_floating_point() and X.element_size() < 4
+        return X.detach().float() if is_half else X.detach()
+    if getattr(getattr(X, "dtype", None), "name", "") == "bfloat16":
+        return X.astype(np.float32)
     return X
 
 
 def as_array(X: Any) -> Any:
-    """Turn a list into an array, and masked entries into NaN; pass on the rest."""
-    return np.asarray(unmask(X)) if isinstance(X, list | tuple) else unmask(X)
+    """`unwrap` the input, and read a list or a 3-D array-like. Pass on the rest."""
+    check_not_lazy_frame(X)
+    X = unwrap(X)
+    is_array = is_array_api_obj(X) or sparse.issparse(X)
+    if isinstance(X, list | tuple) or (
+        not is_array and len(getattr(X, "shape", ())) > 2
+    ):
+        return np.asarray(X)
+    return X
 
 
 def flatten_patches(X: Any) -> Any:
@@ -83,6 +100,23 @@ def check_width(X: Array, width: int, what: str) -> None:
         raise ValueError(f"X has {X.shape[1]} columns, but there are {width} {what}.")
 
 
+def check_sample_weight(sample_weight: Any, X: Any, n_rows: int) -> np.ndarray:
+    """Return one weight for each row, on the host."""
+    if is_dask_array(X):
+        raise ValueError("sample_weight needs X in memory, but X is a Dask array.")
+    given = unwrap(sample_weight)
+    given = to_numpy(given) if is_array_api_obj(given) else given
+    weights = np.asarray(given, dtype=np.float64)
+    if weights.shape != (n_rows,) or not (
+        0 <= weights.min() <= weights.max() < np.inf and weights.any()
+    ):
+        raise ValueError(
+            f"sample_weight has shape {weights.shape}; give {n_rows} finite weights of "
+            "at least 0, not all 0."
+        )
+    return weights
+
+
 def spread_of(variance: float) -> float:
     """Return the data's typical deviation, or 1 if it has none."""
     spread = math.sqrt(variance) if variance else 1.0
@@ -96,18 +130,15 @@ def spread_of(variance: float) -> float:
 
 def check_same_library(X: Array, fitted: Array, method: str) -> None:
     """Require `X` to be in the library, and on the device, of a fitted array."""
-    places = [
-        (namespace(part), device(part)) if is_on_device(part) else (np, "cpu")
-        for part in (X, fitted)
-    ]
+    places = [place_of(X), place_of(fitted)]
     if places[0] != places[1]:
         given, wanted = (
             f"{xp.__name__.split('.')[-1]} on {place}" for xp, place in places
         )
         raise ValueError(
             f"{method}() must use the same namespace and device as fit, which had "
-            f"{wanted}, but got {given}. Convert X and keep array_api_dispatch as it "
-            "was, or fit again."
+            f"{wanted}, but got {given}. Keep array_api_dispatch as it was, and "
+            "convert X or call skufldl.move_model(model, like=X)."
         )
 
 

@@ -166,7 +166,7 @@ class StackedAutoencoderClassifier(
             encoder = clone_nested(
                 encoder, rng, n_jobs=self.n_jobs, verbose=self.verbose
             )
-            self.encoder_ = encoder.fit(X)
+            self.encoder_ = encoder.fit(X, None)
             with open_rows(X if labelled.all() else X[labelled], self.n_jobs) as rows:
                 self._train(partial(self._learn_labels, rows, labels, rng))
             self._warn_if_at_chance(labels)

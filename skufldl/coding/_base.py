@@ -23,6 +23,7 @@ from skufldl._core.arrays import (
     stack_rows,
     to_csr,
     unit_rows,
+    widest_float,
 )
 from skufldl._core.blocks import Rows, open_rows
 from skufldl._core.coding import (
@@ -246,9 +247,9 @@ class Coder(Learner):
     @contextmanager
     def _encoding(self, rows: Rows) -> Iterator[Callable[[Array], Array]]:
         """Provide the function that finds the codes of a block of centred rows."""
-        xp, penalty = namespace(rows.data), self._coding_penalty()
+        penalty = self._coding_penalty()
         is_strict = self.transform_tol < _FLOAT32_GAP
-        dtype = xp.float64 if is_strict else float_dtype(rows.data)
+        dtype = (widest_float if is_strict else float_dtype)(rows.data)
         solver = self._solver(penalty, dtype, rows.workers)
         missed_gaps: list[float] = []
         solve = skipping_missing(partial(solver.solve, on_miss=missed_gaps.append))

@@ -4,6 +4,7 @@ import math
 from typing import Any, Self
 
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, clone
+from sklearn.frozen import FrozenEstimator
 
 from skufldl._core.arrays import Array, as_float64, namespace
 from skufldl._core.blocks import open_rows
@@ -35,7 +36,8 @@ class ThresholdEncoder(ClassNamePrefixFeaturesOutMixin, RowTransformer):
     Parameters
     ----------
     learner : estimator
-        One that sets ``components_`` or ``cluster_centers_``. It is cloned.
+        One that sets ``components_`` or ``cluster_centers_``. It is cloned; wrap
+        a fitted one in ``FrozenEstimator`` to keep it.
     threshold : float or "auto", default="auto"
         "auto" takes the root mean square of the training rows' responses, weighted so
         that blank rows do not lower it.
@@ -88,7 +90,7 @@ class ThresholdEncoder(ClassNamePrefixFeaturesOutMixin, RowTransformer):
         self._check_parameters()
         with fitting(self):
             X = check_rows(self, X, reset=True)
-            self.learner_ = clone(self.learner).fit(self._rows_to_learn(X))
+            self.learner_ = clone(self.learner).fit(self._rows_to_learn(X), None)
             self.components_ = self._learned_filters()
             self.threshold_ = (
                 self._typical_response(X)
@@ -133,7 +135,7 @@ class ThresholdEncoder(ClassNamePrefixFeaturesOutMixin, RowTransformer):
 
     def _rows_to_learn(self, X: Array) -> Array:
         """Pull in the outliers for a learner from elsewhere; ours do so themselves."""
-        if isinstance(self.learner, Learner):
+        if isinstance(self.learner, Learner | FrozenEstimator):
             return X
         with open_rows(X, None) as given:
             rows, _ = screen_rows(self, given)

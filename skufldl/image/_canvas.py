@@ -22,7 +22,7 @@ from skufldl._core.threads import start_workers
 from skufldl._core.windows import Windows
 from skufldl._estimator.models import atoms_of
 from skufldl._estimator.parameters import check_n_jobs
-from skufldl._estimator.validation import unmask
+from skufldl._estimator.validation import unwrap
 from skufldl.image._sets import ImageSet
 
 _GREY_SIDE, _COLOR_SIDE = 8, 6
@@ -103,7 +103,7 @@ class Canvas:
             )
         finite = "allow-nan" if allow_nan else True
         image = check_array(
-            unmask(image), allow_nd=True, ensure_all_finite=finite, input_name="image"
+            unwrap(image), allow_nd=True, ensure_all_finite=finite, input_name="image"
         )
         self.original = image.astype(ImageSet([image], "list").dtype, order="C")
         pixels = np.atleast_3d(self.original)

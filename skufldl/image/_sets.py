@@ -12,9 +12,9 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
-from skufldl._core.arrays import Array, float_dtype, namespace
+from skufldl._core.arrays import Array, float_dtype, namespace, widest_float
 from skufldl._estimator.lazy import map_rows, stand_in
-from skufldl._estimator.validation import unmask
+from skufldl._estimator.validation import as_array, unwrap
 
 Container = Literal["array", "list", "rows"]
 
@@ -40,7 +40,7 @@ class ImageSet:
             )
             for stack in self.stacks
         )
-        return xp.float32 if narrow else xp.float64
+        return xp.float32 if narrow else widest_float(self.stacks[0])
 
     @property
     def n_channels(self) -> int:
@@ -97,7 +97,7 @@ def _check_image(image: Any, index: int) -> Array:
             f"Image {index} has shape {tuple(np.shape(image))}; an image is (height, "
             "width) or (height, width, channels)."
         )
-    return check_array(unmask(image), allow_nd=True, input_name=f"image {index}")
+    return check_array(unwrap(image), allow_nd=True, input_name=f"image {index}")
 
 
 def _check_stack(X: Any) -> Array:
@@ -111,11 +111,11 @@ def _check_stack(X: Any) -> Array:
             f"X has shape {tuple(X.shape)}; images are (n, height, width) or (n, "
             "height, width, channels)."
         )
-    return check_array(unmask(X), allow_nd=True, input_name="X")
+    return check_array(unwrap(X), allow_nd=True, input_name="X")
 
 
 def _read_chunk(chunk: Array, shape: tuple[int, ...]) -> Array:
-    return check_array(unmask(chunk), allow_nd=True, input_name="X").reshape(-1, *shape)
+    return check_array(unwrap(chunk), allow_nd=True, input_name="X").reshape(-1, *shape)
 
 
 def read_images(
@@ -128,6 +128,7 @@ def read_images(
     """Validate images. For flat rows, the estimator records or checks the columns."""
     if isinstance(X, Iterator) or (isinstance(X, list | tuple) and not X):
         raise ValueError("X holds no images yet; pass a list or an array of them.")
+    X = X if isinstance(X, list | tuple) else as_array(X)
     if is_dask_array(X):
         example = read_images(stand_in(X), estimator, image_shape, reset=reset)
         if math.isnan(X.shape[0]):
@@ -142,7 +143,7 @@ def read_images(
     elif estimator is None:
         raise ValueError("Expected a list or an array of images; pass one as [image].")
     else:
-        rows = validate_data(estimator, unmask(X), reset=reset)
+        rows = validate_data(estimator, unwrap(X), reset=reset)
         return ImageSet([_unflatten(rows, image_shape)], "rows")
     if estimator is not None and reset:
         for stale in ("n_features_in_", "feature_names_in_"):

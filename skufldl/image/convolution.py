@@ -12,7 +12,14 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils.validation import check_is_fitted
 from tqdm.auto import tqdm
 
-from skufldl._core.arrays import Array, cast, namespace, on_host, to_dense
+from skufldl._core.arrays import (
+    Array,
+    cast,
+    full_precision,
+    namespace,
+    on_host,
+    to_dense,
+)
 from skufldl._core.blocks import Rows
 from skufldl._core.memory import allocate
 from skufldl._core.pooling import Pooling, Tile, TilePooler
@@ -55,7 +62,8 @@ class ConvolutionalFeatures(ClassNamePrefixFeaturesOutMixin, FloatTransformer):
     Parameters
     ----------
     encoder : transformer or pipeline, default=None
-        Maps flattened patches to codes. It is cloned. None takes `ContrastNormalizer`,
+        Maps flattened patches to codes. It is cloned, except for what is inside a
+        ``FrozenEstimator``. None takes `ContrastNormalizer`,
         `ZCA`, and a `ThresholdEncoder` around a `SparseCoder`. The fast path takes an
         optional `ContrastNormalizer`, any of `ZCA`, ``PCA`` and ``StandardScaler``, and
         then a `ThresholdEncoder` or a `SparseAutoencoder`.
@@ -182,7 +190,7 @@ class ConvolutionalFeatures(ClassNamePrefixFeaturesOutMixin, FloatTransformer):
             encoder = clone_nested(
                 encoder, rng, n_jobs=self.n_jobs, verbose=self.verbose
             )
-            self.encoder_ = encoder.fit(patches)
+            self.encoder_ = encoder.fit(patches, None)
             self._example_code = self._encode(patches[:1, :])
             self._pixel_range = *pixel_range(patches), str(images.stacks[0].dtype)
         return self
@@ -218,6 +226,7 @@ class ConvolutionalFeatures(ClassNamePrefixFeaturesOutMixin, FloatTransformer):
         features = allocate(first, shape, images.dtype, remedy)
         with (
             start_workers(self.n_jobs if on_host(first) else 1) as workers,
+            full_precision(first),
             tqdm(total=len(images), unit="image", disable=not self.verbose) as bar,
         ):
             pooling.fill(

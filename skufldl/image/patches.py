@@ -4,11 +4,13 @@ import math
 from typing import Any, Self
 
 import numpy as np
+from array_api_compat import is_dask_array
 from sklearn.base import ClassNamePrefixFeaturesOutMixin
 from sklearn.utils.validation import check_is_fitted
 
 from skufldl._core.windows import Windows
 from skufldl._estimator.base import FloatTransformer
+from skufldl._estimator.lazy import check_output_stays_lazy, output_format
 from skufldl._estimator.parameters import check_integer, check_pair
 from skufldl._estimator.validation import (
     check_floats,
@@ -110,7 +112,7 @@ class PatchExtractor(ClassNamePrefixFeaturesOutMixin, FloatTransformer):
             self._seed = int(np.random.default_rng(self.random_state).integers(2**62))
         return self
 
-    def transform(self, X: Any) -> np.ndarray:
+    def transform(self, X: Any) -> Any:
         """Extract patches.
 
         Parameters
@@ -128,7 +130,15 @@ class PatchExtractor(ClassNamePrefixFeaturesOutMixin, FloatTransformer):
         windows = self._windows()
         images.check(windows.shape, self.n_channels_)
         rng = np.random.default_rng(self._seed)
-        return windows.extract(images.stacks, self.n_patches, rng, images.dtype)
+        patches = windows.extract(images.stacks, self.n_patches, rng, images.dtype)
+        if is_dask_array(patches):
+            check_output_stays_lazy(self)
+        elif output_format(self) == "pandas":
+            import pandas
+
+            # Left to scikit-learn, the patches would get the images' index.
+            return pandas.DataFrame(patches, copy=False)
+        return patches
 
     def inverse_transform(self, X: Any) -> np.ndarray | list[np.ndarray]:
         """Rebuild images of the shapes seen in `fit`, averaging where patches overlap.

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 from sklearn.cluster import KMeans
 from sklearn.decomposition import PCA
+from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import RidgeClassifier
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
@@ -311,3 +312,20 @@ def test_dark_images_and_hot_pixels_pass(bytes_and_model):
     hot[0, 0, 0] = 65_535
     for X in 0 * pixels, 0.0 * pixels, pixels // 200, pixels // 30, 0.05 * pixels, hot:
         assert np.isfinite(model.transform(X)).all()
+
+
+@pytest.mark.parametrize("frozen", ["whole", "steps", "learner"])
+def test_frozen_encoder_is_kept_and_takes_the_fast_path(digits, frozen, monkeypatch):
+    images = digits[0][:100].reshape(-1, 8, 8)
+    model = ConvolutionalFeatures(
+        n_components=4, power=1, pool_overlap=0, random_state=0
+    )
+    expected, encoder = model.fit_transform(images), model.encoder_
+    steps = [FrozenEstimator(step) for _, step in encoder.steps]
+    if frozen == "learner":
+        learner = FrozenEstimator(encoder[-1].learner_)
+        steps[-1] = ThresholdEncoder(learner, threshold=encoder[-1].threshold_)
+    encoder = FrozenEstimator(encoder) if frozen == "whole" else make_pipeline(*steps)
+    model = ConvolutionalFeatures(encoder).fit(images[:3])
+    monkeypatch.delattr(ConvolutionalFeatures, "_encode")
+    assert_allclose(model.transform(images), expected)

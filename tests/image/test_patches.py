@@ -1,6 +1,7 @@
 import tracemalloc
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.feature_extraction.image import extract_patches_2d
@@ -97,3 +98,12 @@ def test_huge_request_is_refused_but_a_sample_is_cheap():
 def test_bad_images_are_named(images, message):
     with pytest.raises(ValueError, match=message):
         PatchExtractor(3).fit(images)
+
+
+def test_frame_of_images_gives_a_frame_of_patches(digits):
+    extractor = PatchExtractor(3, image_shape=(8, 8))
+    expected = extractor.fit_transform(digits[0][:10])
+    frame = pd.DataFrame(digits[0][:10], index=list("abcdefghij"))
+    patches = extractor.set_output(transform="pandas").fit_transform(frame)
+    assert list(patches.columns) == list(extractor.get_feature_names_out())
+    assert np.array_equal(patches, expected)
