@@ -40,6 +40,13 @@ def lowest(session):
     session.run("pytest", *session.posargs, env=quiet)
 
 
+@nox.session(python="3.11")
+def lowest_torch(session):
+    """Test tensors with the lowest PyTorch that the manual names."""
+    session.install("-e", ".[test]", "torch==2.4.1")
+    session.run("pytest", "tests/test_devices.py", "tests/test_containers.py")
+
+
 @nox.session
 @nox.parametrize("source", [nox.param(s, id=s) for s in ("wheel", "sdist", "git")])
 def installed(session, source):

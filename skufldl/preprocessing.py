@@ -35,7 +35,7 @@ from skufldl._estimator.base import RowTransformer
 from skufldl._estimator.lazy import lazy_on_dask
 from skufldl._estimator.moving import converted
 from skufldl._estimator.parameters import check_number
-from skufldl._estimator.screening import screen_batch, screen_rows
+from skufldl._estimator.screening import screen_for_covariance, screen_rows
 from skufldl._estimator.settings import in_force
 from skufldl._estimator.validation import (
     check_floats,
@@ -225,19 +225,6 @@ class ContrastNormalizer(_Preprocessor):
         )
 
 
-def _check_covariance_fits(rows: Rows) -> None:
-    d, remedy = rows.data.shape[1], "reduce the columns first, as with TruncatedSVD"
-    check_fits_in_memory((d, _ZCA_MATRICES * d), np.float64, remedy)
-
-
-def _covariance(rows: Rows, moments: Moments) -> Array:
-    def scatter(block: Array) -> tuple[Array]:
-        centred = as_float64(block) - moments.mean
-        return (centred.T @ centred,)
-
-    return rows.sum(scatter)[0] / len(rows)
-
-
 class ZCA(_Preprocessor):
     """Decorrelate the features while keeping rows as near as possible to themselves.
 
@@ -283,9 +270,7 @@ class ZCA(_Preprocessor):
     def partial_fit(self, X: Any, y: Any = None) -> Self:
         """Take in one more batch. The result is that of `fit` on all the rows seen.
 
-        While those leave a direction that `epsilon` would blow up, "auto" stands in. A
-        batch on a far smaller scale is skipped with a warning, and one on a far larger
-        is refused.
+        While those leave a direction that `epsilon` would blow up, "auto" stands in.
 
         Parameters
         ----------
@@ -305,20 +290,17 @@ class ZCA(_Preprocessor):
             fitting(self),
             open_rows(check_rows(self, X, reset=not resume), None) as rows,
         ):
-            _check_covariance_fits(rows)
-            before, n_seen = None, 0
+            before = None
             if resume:
                 check_same_library(rows.data, self.mean_, "ZCA.partial_fit")
                 self._moments, self._covariance = converted(
                     (self._moments, self._covariance), partial(moved_beside, self.mean_)
                 )
                 before = Moments(*self._moments)
-                n_seen = int(before.counts[0])
-            if batch := screen_batch(self, rows, before, n_seen):
-                moments, covariance = batch[1], _covariance(*batch)
-                if resume:
-                    moments, covariance = self._merge(moments, covariance)
-                self._whiten(moments, covariance, rows.first().dtype, is_final=False)
+            moments, covariance = self._measure(rows, before)
+            if resume:
+                moments, covariance = self._merge(moments, covariance)
+            self._whiten(moments, covariance, rows.first().dtype, is_final=False)
         return self
 
     @lazy_on_dask
@@ -353,10 +335,20 @@ class ZCA(_Preprocessor):
         check_number("epsilon", self.epsilon, "auto")
 
     def _fit(self, rows: Rows) -> None:
-        _check_covariance_fits(rows)
-        rows, moments = screen_rows(self, rows)
-        dtype = rows.first().dtype
-        self._whiten(moments, _covariance(rows, moments), dtype, is_final=True)
+        self._whiten(*self._measure(rows), rows.first().dtype, is_final=True)
+
+    def _measure(
+        self, rows: Rows, before: Moments | None = None
+    ) -> tuple[Moments, Array]:
+        d, remedy = rows.data.shape[1], "reduce the columns first, as with TruncatedSVD"
+        check_fits_in_memory((d, _ZCA_MATRICES * d), np.float64, remedy)
+        rows, moments = screen_for_covariance(self, rows, before)
+
+        def scatter(block: Array) -> tuple[Array]:
+            centred = as_float64(block) - moments.mean
+            return (centred.T @ centred,)
+
+        return moments, rows.sum(scatter)[0] / len(rows)
 
     def _merge(self, batch: Moments, covariance: Array) -> tuple[Moments, Array]:
         """Return the moments and covariance of the rows seen and the batch together."""

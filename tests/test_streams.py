@@ -9,6 +9,7 @@ from catalogue import name_of
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.base import clone
+from sklearn.datasets import make_blobs
 from sklearn.exceptions import ConvergenceWarning
 
 import skufldl
@@ -125,13 +126,12 @@ def test_refused_batch_leaves_the_model(model, white_patches, spoil, message):
     assert pickle.dumps(model) == before
 
 
-@pytest.mark.parametrize("model", [*LEARNERS, ZCA()], ids=name_of)
 @pytest.mark.parametrize("is_streamed", [False, True])
 def test_batch_in_other_units_changes_nothing(model, digits, is_streamed):
     X = digits[0]
     model = feed(clone(model), X, 200) if is_streamed else clone(model).fit(X)
     before = pickle.dumps(model)
-    for quiet in X / 255, X / 3, np.zeros((5000, 64)):
+    for quiet in X / 255, X / 3, np.zeros((5000, 64)), 0 * X[:32]:
         with pytest.warns(ConvergenceWarning, match="skipped a batch"):
             model.partial_fit(quiet)
     for loud in 255 * X, 4 * X, X + 100, 16 * X[:20]:
@@ -202,6 +202,14 @@ def test_zca_equals_fit_on_all_the_rows(X, epsilon, size):
     assert_allclose(streamed.transform(X), whole.transform(X), atol=1e-7)
     continued = ZCA(epsilon=epsilon).fit(X[:20]).partial_fit(X[20:])
     assert_allclose(continued.whitening_, whole.whitening_, atol=1e-7)
+
+
+def test_zca_takes_rows_sorted_by_cluster():
+    X, _ = make_blobs(3000, 10, centers=3, shuffle=False, random_state=0)
+    streamed = ZCA()
+    for batch in np.array_split(X, 60):
+        streamed.partial_fit(batch)
+    assert_allclose(streamed.whitening_, ZCA().fit(X).whitening_, atol=1e-6)
 
 
 def test_memory_map_is_never_copied_whole(model, tmp_path):

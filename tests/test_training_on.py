@@ -72,6 +72,18 @@ def test_edit_in_place_is_noticed(trained, X):
     assert agreement(model.partial_fit(X).components_, trained.components_[::-1]) > 0.9
 
 
+def test_edited_model_still_follows_new_units(trained, X):
+    model = copy.deepcopy(trained).set_params(warm_start=True)
+    model.components_[0] *= 1.01
+    assert model.fit(100 * X + 5000).score(100 * X + 5000) > trained.score(X) - 0.01
+
+
+@pytest.mark.filterwarnings("ignore:.*check that X varies")
+def test_warm_start_after_blank_rows_starts_afresh(trained, X):
+    model = clone(trained).set_params(warm_start=True).fit(0 * X)
+    assert model.fit(X).score(X) == trained.score(X)
+
+
 def test_pruned_model_trains_on(trained, X):
     model = copy.deepcopy(trained)
     for name in WEIGHTS[:3]:
@@ -79,6 +91,7 @@ def test_pruned_model_trains_on(trained, X):
             setattr(model, name, getattr(model, name)[:20])
     assert model.partial_fit(X).transform(X).shape[1] == 20
     assert agreement(model.components_, trained.components_[:20]) > 0.8
+    assert model.score(X) > trained.score(X) - 0.15
 
 
 def test_weights_that_disagree_are_named(X):

@@ -37,7 +37,7 @@ _REACH_PER_TAIL = 2.5
 _RADIUS_PER_RMS = 1.6
 # Very wide rows, such as sparse text, are sampled more sparingly.
 _SAMPLE_ROWS, _MIN_SAMPLE_ROWS, _SAMPLE_ENTRIES = 512, 64, 2**19
-_MEDIAN_ROWS, _RANGE_ROWS = 32, 1024
+_MEDIAN_ROWS = 32
 
 
 class Bulk(NamedTuple):
@@ -46,6 +46,7 @@ class Bulk(NamedTuple):
     centre: Array
     radius: float
     reach: float  # Rows beyond this are outliers.
+    median: float = math.inf  # of the distances
 
     @classmethod
     def implied_by(cls, moments: Moments) -> "Bulk":
@@ -53,6 +54,10 @@ class Bulk(NamedTuple):
         rms = math.sqrt(moments.variance * moments.mean.shape[0])
         radius = _RADIUS_PER_RMS * rms
         return cls(moments.mean, radius, _MAX_REACH * radius)
+
+    def widened(self, reach: float = 0.0) -> "Bulk":
+        """Return the bulk that leaves out only wild rows, beyond `reach` at least."""
+        return self._replace(reach=max(_WILD_RADII * self.radius, reach))
 
     def distances(self, block: Array) -> Array:
         """Return each row's distance from the centre, over its known entries."""
@@ -100,7 +105,7 @@ def find_bulk(rows: Rows, min_reach: float = 0.0) -> Bulk:
     places = np.array([0.5, _BULK_SHARE]) * len(varying)
     median, radius = varying[places.astype(int) - 1].tolist()
     reach = radius * min(_MAX_REACH, _REACH_PER_TAIL * radius / median)
-    return Bulk(beside(rows.data, centre), radius, max(reach, min_reach))
+    return Bulk(beside(rows.data, centre), radius, max(reach, min_reach), median)
 
 
 class Bounded(NamedTuple):
@@ -122,21 +127,6 @@ def bound_outliers(rows: Rows, bulk: Bulk | None = None) -> Bounded:
     rows = rows.prepared(bulk.pull_in)
     moments = measure_moments(rows)._replace(low=min(lows), high=max(highs))
     return Bounded(rows, moments, sum(counts), farthest > _WILD_RADII * bulk.radius)
-
-
-def column_ranges(rows: Rows, rng: np.random.Generator) -> np.ndarray:
-    """Return the range of each column of a sample, which a few wild values leave alone.
-
-    A column that is constant gets the largest range.
-    """
-    sample = rows.sample(_RANGE_ROWS, rng).gather()
-    sample = np.sort(sample[~find_bulk(rows).is_outlier(sample)], axis=0)
-    edges = np.rint(np.array([0, 0.01, 0.1, 0.9, 0.99, 1]) * (len(sample) - 1))
-    least, low, lower, upper, high, most = as_float64(sample[edges.astype(int)])
-    # In a column that is mostly one value, the rare others are the signal.
-    slack = np.where(lower < upper, high - low, np.inf)
-    ranges = np.minimum(most, high + slack) - np.maximum(least, low - slack)
-    return np.where(ranges > 0, ranges, ranges.max() or 1.0)
 
 
 def _survey(bulk: Bulk, block: Array) -> tuple[int, float, float]:

@@ -57,6 +57,7 @@ class StoppingRule(NamedTuple):
     tol: float
     baseline: float  # The objective of the trivial model.
     plateau: float = 0.995  # Above this share of that, learning may not have begun.
+    goal: float = -math.inf  # Below this, L-BFGS stops at once.
 
     def is_small(self, change: float, now: float) -> bool:
         """Tell whether a change of the objective is within the tolerance."""

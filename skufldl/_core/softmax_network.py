@@ -23,8 +23,9 @@ Layer: TypeAlias = tuple[np.ndarray, np.ndarray]  # Weights (out, in), and bias.
 # Once most rows are classified surely, few of them carry all the curvature.
 _CURVATURE_ROWS = 4 * SAMPLE_ROWS
 # Until the softmax has learned something, no gradient holds the lower layers up against
-# their decay, and they would collapse. So the first steps have this share of it.
-_WARM_UP_STEPS, _WARM_UP_DECAY = 15, 0.01
+# their decay, and they would collapse. So if a few steps do not bring the objective
+# down to a share of the labels' entropy, they are taken again with less decay.
+_TRIAL_STEPS, _BEGUN, _WARM_UP_DECAY = 15, 0.25, 0.01
 # A network can stall with some classes learned and others not begun. That ends no fit
 # early while the objective is above this share of the labels' entropy.
 _PLATEAU = 0.1
@@ -155,18 +156,30 @@ def train_network(
     """Train on standardised rows; return the layers, and whether they converged."""
     axes = PrincipalAxes(rows.sample(_CURVATURE_ROWS, rng).gather(), rng)
     widths = [axes.sample.shape[1], *(len(bias) for _, bias in layers)]
-    point = _flatten(layers).astype(axes.sample.dtype)
+    start = _flatten(layers).astype(axes.sample.dtype)
     is_convex = len(layers) == 1
-    n_warm_up = 0 if is_convex else min(_WARM_UP_STEPS, max_iter // 4)
     rule = StoppingRule(tol, label_entropy(labels), math.inf if is_convex else _PLATEAU)
-    for share, n_steps, stop in (
-        (_WARM_UP_DECAY, n_warm_up, rule._replace(tol=0)),
-        (1.0, max_iter - n_warm_up, rule),
-    ):
+    steps: list[Objective] = []
+
+    def note(objective: Objective) -> None:
+        steps.append(objective)
+        report(objective)
+
+    def descend(
+        point: np.ndarray, share: float, n_steps: int, rule: StoppingRule
+    ) -> tuple[np.ndarray, bool]:
         network = SoftmaxNetwork(widths, [share * decay for decay in decays])
-        point, converged = minimize(
+        return minimize(
             partial(network.evaluate, rows=rows, labels=labels),
             partial(network.inverse_curvature, axes, rng),
-            point, [], n_steps, stop, report, rows.workers,
+            point, [], n_steps, rule, note, rows.workers,
         )  # fmt: skip
-    return network.unflatten(point), converged
+
+    n_trial = 0 if is_convex else min(_TRIAL_STEPS, max_iter // 4)
+    trial = rule._replace(tol=0, goal=_BEGUN * rule.baseline)
+    for share in 1.0, _WARM_UP_DECAY:
+        point, has_begun = descend(start, share, n_trial, trial)
+        if has_begun:
+            break
+    point, converged = descend(point, 1.0, max_iter - len(steps), rule)
+    return SoftmaxNetwork(widths, decays).unflatten(point), converged

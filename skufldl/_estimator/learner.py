@@ -93,10 +93,15 @@ class Learner(ClassNamePrefixFeaturesOutMixin, IterativeMixin, RowTransformer, A
             The fitted estimator. If fitting fails, it stays as it was.
         """
         self._check_parameters()
+        checkpoint = self._last_checkpoint()
         resume = self.warm_start and hasattr(self, "components_")
+        # Rows that were all alike have taught nothing.
+        resume = resume and bool(
+            checkpoint.stream.summary or self._is_edited(checkpoint)
+        )
         with unchanged_on_failure(self), self._open(X, "fit", not resume) as given:
             rows, moments = screen_rows(self, given)
-            rng, checkpoint = default_rng(self.random_state), self._last_checkpoint()
+            rng = default_rng(self.random_state)
             lesson = Lesson(
                 rows, moments, len(rows), resume, self.max_iter, self.tol, rng
             )
@@ -275,15 +280,21 @@ class Learner(ClassNamePrefixFeaturesOutMixin, IterativeMixin, RowTransformer, A
     def _start(self, lesson: Lesson, checkpoint: Checkpoint) -> Start:
         """Return what to go on from. The public weights overrule the checkpoint."""
         self._check_weights(lesson.rows.data.shape[1])
-        # A stream goes on at the pace that it had reached. A fit has time to settle.
-        n_done = getattr(self, "n_iter_", 0) if lesson.is_partial else 0
-        rebuilt = Start({}, max(n_done, _STEPS_WHEN_REBUILT), lesson.moments)
-        if self._is_edited(checkpoint):
-            return rebuilt
+        is_edited = self._is_edited(checkpoint)
         before = checkpoint.stream.moments or lesson.moments
-        if have_other_units(before, lesson.moments):
-            return rebuilt._replace(moments=before)
-        return rebuilt._replace(optimizer=checkpoint.optimizer)
+        has_moved = have_other_units(before, lesson.moments)
+        # Edited weights may be meant for the new units already.
+        if has_moved and not (is_edited and self._suits(lesson)):
+            return Start({}, _STEPS_WHEN_REBUILT, before)
+        if is_edited:
+            return Start({}, _STEPS_WHEN_REBUILT, lesson.moments)
+        # A stream goes on at the pace that it had reached. A fit has time to settle.
+        n_steps = max(self.n_iter_ * lesson.is_partial, _STEPS_WHEN_REBUILT)
+        return Start(checkpoint.optimizer, n_steps, lesson.moments)
+
+    def _suits(self, lesson: Lesson) -> bool:
+        """Tell whether the weights, as they are, are in the units of these rows."""
+        return True
 
     def _check_weights(self, n_features: int) -> None:
         """Require weights that agree with the data, each other and `n_components`."""

@@ -18,6 +18,7 @@ from skufldl._estimator.validation import spread_of
 
 # The spread of fewer rows than this may be off by chance.
 MIN_ROWS_TO_JUDGE = 100
+_MIN_ROWS_TO_SKIP = 20
 # Photographs differ in contrast by up to about these factors. A quieter batch would
 # overturn an autoencoder's biases, and a louder one every "auto" setting.
 _QUIETEST, _LOUDEST = 0.4, 4
@@ -25,6 +26,8 @@ _QUIETEST, _LOUDEST = 0.4, 4
 _HARMLESS_GROWTH = 1.25
 # Samples of a hundred rows differ in mean and spread by less than this share.
 _SAMPLING_CHANGE = 0.2
+# No batch from the same source multiplies the variance of that many rows by this.
+_ROWS_TO_TRUST, _DWARFING = 1024, 100
 
 
 def screen_rows(
@@ -53,11 +56,15 @@ def screen_batch(
     bulk = Bulk.implied_by(before)
     if len(rows) < MIN_BULK_ROWS:
         return screen_rows(estimator, rows, bulk)
-    rows, batch = screen_rows(estimator, rows, find_bulk(rows, bulk.reach))
+    own = find_bulk(rows, bulk.reach)
+    rows, batch = screen_rows(estimator, rows, own)
     if n_seen < MIN_ROWS_TO_JUDGE:
         return rows, batch
     ratio = math.sqrt(batch.variance / before.variance)
-    if len(rows) >= MIN_ROWS_TO_JUDGE and ratio < _QUIETEST:
+    # A small batch may well be quiet by chance, but hardly blank.
+    if len(rows) >= _MIN_ROWS_TO_SKIP and ratio < _QUIETEST * min(
+        1, len(rows) / MIN_ROWS_TO_JUDGE
+    ):
         warn(
             estimator,
             f"skipped a batch with {ratio:.2g} times the spread of the rows before it, "
@@ -65,13 +72,37 @@ def screen_batch(
             "rows, or start a new model.",
         )
         return None
-    ratio = math.hypot(ratio, _shift(before, batch))
+    # New units move most rows. A patch of texture after one of sky moves only some.
+    typical = own.median / math.sqrt(before.variance * rows.data.shape[1])
+    ratio = math.hypot(min(ratio, typical), _shift(before, batch))
     growth = merge_moments(before, batch).variance / before.variance
     if ratio > _LOUDEST and growth > _HARMLESS_GROWTH:
         raise ValueError(
             f"This batch lies {ratio:.3g} times as far out as the rows before it. It "
             "would raise the variance so much as to undo what they taught; bring it to "
             "their scale, shuffle the rows, or start a new model."
+        )
+    return rows, batch
+
+
+def screen_for_covariance(
+    estimator: BaseEstimator, rows: Rows, before: Moments | None = None
+) -> tuple[Rows, Moments]:
+    """Screen rows for a statistic that their order and their tails cannot mislead.
+
+    Only wild rows are pulled in, and only a batch that dwarfs all before it is refused.
+    """
+    bulk, n_seen = find_bulk(rows).widened(), 0 if before is None else before.counts[0]
+    if before is None or n_seen < MIN_BULK_ROWS or not before.variance:
+        return screen_rows(estimator, rows, bulk)
+    earlier = Bulk.implied_by(before).widened()
+    bulk = bulk.widened(earlier.reach) if len(rows) >= MIN_BULK_ROWS else earlier
+    rows, batch = screen_rows(estimator, rows, bulk)
+    growth = merge_moments(before, batch).variance / before.variance
+    if n_seen >= _ROWS_TO_TRUST and growth > _DWARFING:
+        raise ValueError(
+            f"This batch would raise the variance of the rows so far {growth:.0f} "
+            "times; bring it to their scale, or start a new model."
         )
     return rows, batch
 

@@ -1,7 +1,8 @@
 """Check the data that estimators are given, and keep them whole if it fails."""
 
 import math
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -20,7 +21,7 @@ from skufldl._estimator.settings import remember_settings
 _MAX_SPREAD = 1e70
 
 
-def _holds_wrappers(X: list[Any] | tuple[Any, ...]) -> bool:
+def _holds_wrappers(X: Sequence[Any]) -> bool:
     """Tell whether a list holds masked arrays or tensors, at any depth."""
     kinds = set(map(type, X))
     if any(hasattr(kind, "harden_mask") or hasattr(kind, "detach") for kind in kinds):
@@ -35,7 +36,7 @@ def unwrap(X: Any) -> Any:
 
     Half precision that NumPy cannot compute with becomes float32.
     """
-    if isinstance(X, list | tuple) and _holds_wrappers(X):
+    if isinstance(X, list | tuple | deque) and _holds_wrappers(X):
         return np.array([np.asarray(unwrap(part)) for part in X])
     if isinstance(X, np.ma.MaskedArray) and X.mask.any():
         return np.ma.filled(X.astype(float_dtype(X)), np.nan)

@@ -4,6 +4,8 @@ from typing import ClassVar
 
 from skufldl._core.arrays import Array
 from skufldl._core.backprop import Weights
+from skufldl._core.preconditioning import SAMPLE_ROWS
+from skufldl._core.streams import Lesson
 from skufldl._estimator.learner import Learner
 from skufldl._estimator.validation import fitted_beside
 
@@ -21,6 +23,9 @@ class Autoencoder(Learner):
         "decoder_components_": "kd",
         "decoder_intercept_": "d",
     }
+
+    def _suits(self, lesson: Lesson) -> bool:
+        return self._explained(lesson.rows.sample(SAMPLE_ROWS, lesson.rng)) > 0
 
     def _weights(self, X: Array) -> Weights:
         """Return the fitted weights in the float dtype of `X`."""

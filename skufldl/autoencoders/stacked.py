@@ -13,8 +13,9 @@ from sklearn.utils.validation import validate_data
 
 from skufldl._core.arrays import float_dtype
 from skufldl._core.blocks import Rows, open_rows
+from skufldl._core.column_units import column_units
 from skufldl._core.moments import standardize
-from skufldl._core.outliers import Bulk, bound_outliers, column_ranges, find_bulk
+from skufldl._core.outliers import Bulk, bound_outliers, find_bulk
 from skufldl._core.progress import Report
 from skufldl._core.softmax_network import (
     Layer,
@@ -36,7 +37,8 @@ from skufldl._estimator.validation import (
 from skufldl.autoencoders.sparse import SparseAutoencoder
 
 # Each over the number of labelled rows. The first layer's was tuned on MNIST, and how
-# it falls for narrower rows on public tables. The other layers share the second.
+# it falls for narrower rows on public tables. Two more layers each have the second,
+# and more than two share as much.
 _AUTO_FIRST_DECAY, _AUTO_DECAY = 10.0, 0.3
 _MNIST_WIDTH, _WIDTH_POWER = 784, 0.6
 # Pretraining hardly sees a column with less than this share of the largest range.
@@ -61,8 +63,8 @@ class StackedAutoencoderClassifier(
     encoder : SparseAutoencoder, or a Pipeline of them, default=None
         The hidden layers. It is cloned. None takes one `SparseAutoencoder`.
     weight_decay : float or "auto", default="auto"
-        "auto" falls with the number of labelled rows, and for narrow rows. It takes
-        each column in units of its range, so their own units do not matter.
+        "auto" falls with the number of labelled rows, and for narrow rows. It also
+        rescales columns that larger ones would drown.
     fine_tune : bool, default=True
         If False, only the softmax learns from the labels.
     unlabeled : label, default=None
@@ -97,8 +99,8 @@ class StackedAutoencoderClassifier(
     n_iter_ : int
         Number of iterations run with the labels.
     history_ : dict of arrays of shape (`n_iter_`,)
-        ``total``, ``cross_entropy`` and ``weight_decay`` after each of those. The
-        first 15 of fine-tuning have a hundredth of the weight decay.
+        ``total``, ``cross_entropy`` and ``weight_decay`` after each of those. If the
+        first 15 gain too little, they are taken again with a hundredth of the decay.
     n_features_in_ : int
         Number of features seen in `fit`.
     feature_names_in_ : ndarray of shape (`n_features_in_`,)
@@ -292,7 +294,7 @@ class StackedAutoencoderClassifier(
             rows = Rows(hidden, rows.workers)
 
         is_scaled = self.weight_decay == "auto" and not frozen
-        units: Any = column_ranges(rows, rng) if is_scaled else 1.0
+        units: Any = column_units(rows, labels, rng) if is_scaled else 1.0
         rows = rows.prepared(lambda X: X * (1 / units)) if is_scaled else rows
         bulk = find_bulk(rows)
         _, moments, n_outliers, _ = bound_outliers(rows, bulk)
@@ -330,7 +332,7 @@ class StackedAutoencoderClassifier(
         else:
             width = min(1.0, self.n_features_in_ / _MNIST_WIDTH)
             decays[0] = _AUTO_FIRST_DECAY * width**_WIDTH_POWER / n_rows
-            decays[1:] = _AUTO_DECAY / (n_layers - 1) / n_rows
+            decays[1:] = _AUTO_DECAY * min(1, 2 / (n_layers - 1)) / n_rows
         return decays
 
     def _warn_if_at_chance(self, labels: np.ndarray) -> None:

@@ -45,15 +45,18 @@ from skufldl.autoencoders._base import Autoencoder
 # On more rows, the firings seen in training save a further pass.
 _MAX_COUNTED_ROWS = 20_000
 _DEAD_SHARE_TO_WARN = 0.1
+_MAX_CHANNELS = 4  # A longer last axis is a token's width.
 # With this, a few passes over a few hundred rows or more come near to `fit`.
 _REPLAY = 5
 
 
 def _refuse_tokens(X: Any) -> None:
-    if getattr(X, "ndim", 2) == 3:
+    if getattr(X, "ndim", 2) == 3 or (
+        getattr(X, "ndim", 2) > 3 and X.shape[-1] > _MAX_CHANNELS
+    ):
         raise ValueError(
             f"X has shape {tuple(X.shape)}, which may be tokens or patches. For a row "
-            f"per token pass X.reshape(-1, {X.shape[2]}); for a row per patch, "
+            f"per token pass X.reshape(-1, {X.shape[-1]}); for a row per patch, "
             f"X.reshape({X.shape[0]}, -1)."
         )
 
@@ -147,6 +150,8 @@ class TopKAutoencoder(Autoencoder):
     >>> (model.transform(X[:3]) > 0).sum(axis=1)
     array([4, 4, 4])
     """
+
+    n_nonzero_coefs_: int
 
     _progress_format = "error {0:.4g}"
 
@@ -281,7 +286,7 @@ class TopKAutoencoder(Autoencoder):
         k = int(self.n_components or max(least, min(4 * d, n_rows // 5)))
         k = self._n_features_out if resume else k
         self._check_size(k, n_products=5 * d)
-        self.n_nonzero_coefs_ = self._choose_count(k, d)
+        self.n_nonzero_coefs_ = self._count() if resume else self._choose_count(k, d)
         return k
 
     def _choose_count(self, k: int, d: int) -> int:

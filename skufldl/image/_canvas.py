@@ -69,7 +69,7 @@ def _distinct_channels(
 
 def _wild_values(pixels: np.ndarray) -> np.ndarray:
     """Mark hot and no-data values: far out, and either alone or at the range's end."""
-    ends = np.nanmin(pixels), np.nanmax(pixels)
+    ends = pixels.min(), pixels.max()
     others = np.random.default_rng(0).choice(
         pixels.ravel(), min(pixels.size, _RANGE_PIXELS), replace=False
     )
@@ -82,7 +82,7 @@ def _wild_values(pixels: np.ndarray) -> np.ndarray:
         return np.zeros(pixels.shape, bool)
     is_end = (pixels == ends[0]) | (pixels == ends[1])
     is_far = (pixels < low - slack) | (pixels > high + slack)
-    is_far &= ~(is_far | np.isnan(pixels)).all(axis=(0, 1))  # Not a whole channel.
+    is_far &= ~is_far.all(axis=(0, 1))  # Not a whole channel.
     # Bright objects on a dark ground are far out too, but have company.
     company = uniform_filter(is_far & ~is_end, 3, np.float32, axes=(0, 1))
     return is_far & (is_end | (company < 0.3))
@@ -92,7 +92,7 @@ class Canvas:
     """One image scaled to [0, 1], with NaN for wild values, and its patches."""
 
     def __init__(
-        self, image: Any, coder: Any, allow_nan: bool, n_jobs: int | None
+        self, image: Any, coder: Any, has_holes: bool, n_jobs: int | None
     ) -> None:
         check_n_jobs(n_jobs)
         shape = np.shape(image)
@@ -101,7 +101,7 @@ class Canvas:
                 f"image has shape {shape}; give one image of at least 2 x 2, shaped "
                 "(height, width) or (height, width, channels), with up to 4 channels."
             )
-        finite = "allow-nan" if allow_nan else True
+        finite = "allow-nan" if has_holes else True
         image = check_array(
             unwrap(image), allow_nd=True, ensure_all_finite=finite, input_name="image"
         )
@@ -114,7 +114,10 @@ class Canvas:
         # A coder's atoms are made for all the channels.
         kept, self._sources = _distinct_channels(pixels, merge=coder is None)
         pixels = np.take(pixels, kept, axis=2)
-        self._is_wild = _wild_values(pixels)
+        # Where NaN marks the holes, every other value is meant.
+        self._is_wild = (
+            np.zeros(pixels.shape, bool) if has_holes else _wild_values(pixels)
+        )
         pixels[self._is_wild] = np.nan
         self._offset = float(np.nanmin(pixels))
         self.scale = float(np.nanmax(pixels)) - self._offset or 1.0

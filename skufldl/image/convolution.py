@@ -41,7 +41,7 @@ from skufldl._estimator.validation import check_same_library, fitting
 from skufldl.coding.sparse import SparseCoder
 from skufldl.coding.threshold import ThresholdEncoder
 from skufldl.image._folding import fold, fold_inputs
-from skufldl.image._pixel_range import check_pixel_range, pixel_range
+from skufldl.image._pixel_range import PixelRange
 from skufldl.image._sets import ImageSet, read_images
 from skufldl.preprocessing import ZCA, ContrastNormalizer
 
@@ -192,7 +192,7 @@ class ConvolutionalFeatures(ClassNamePrefixFeaturesOutMixin, FloatTransformer):
             )
             self.encoder_ = encoder.fit(patches, None)
             self._example_code = self._encode(patches[:1, :])
-            self._pixel_range = *pixel_range(patches), str(images.stacks[0].dtype)
+            self._pixel_range: Any = tuple(PixelRange.of(images, patches))
         return self
 
     @lazy_on_dask
@@ -220,7 +220,7 @@ class ConvolutionalFeatures(ClassNamePrefixFeaturesOutMixin, FloatTransformer):
         first = images.stacks[0]
         check_same_library(first, self._example_code, "ConvolutionalFeatures.transform")
         if self._pixel_range is not None:
-            check_pixel_range(images, *self._pixel_range)
+            PixelRange(*self._pixel_range).check(images)
         shape = len(images), *pooling.grid, self._example_code.shape[1]
         remedy = "pass fewer images at a time, or lower n_components or pool_grid"
         features = allocate(first, shape, images.dtype, remedy)

@@ -144,7 +144,7 @@ def inpaint(
     canvas = Canvas(image, coder, True, n_jobs)
     rng = np.random.default_rng(random_state)
     holes = np.isnan(canvas.pixels)
-    if not np.isnan(canvas.original).any():
+    if not holes.any():
         return canvas.original
     _fill_smoothly(canvas.pixels)
     patches = canvas.sample(rng)

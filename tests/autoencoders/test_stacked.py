@@ -113,6 +113,13 @@ def flag_among_noise():
     return np.c_[flag, rng.normal(50, 20, (1500, 6))], flag
 
 
+def quadrants_beside(spread, n_columns):
+    """Return two columns whose product's sign is the label, and columns of noise."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1500, 2))
+    return np.c_[X, rng.normal(0, spread, (1500, n_columns))], X.prod(axis=1) > 0
+
+
 def circles_beside_a_blob():
     X, y = make_circles(1000, noise=0.05, random_state=0)
     blob = np.random.default_rng(0).normal(4, 0.3, (1000, 2))
@@ -126,8 +133,17 @@ def circles_beside_a_blob():
         make_circles(1500, noise=0.05, random_state=0),
         make_circles(400, noise=0.05, random_state=0),
         circles_beside_a_blob(),
+        quadrants_beside(1000, 3),
+        quadrants_beside(0.05, 38),
     ],
-    ids=["mixed units", "circles", "few circles", "one easy class"],
+    ids=[
+        "mixed units",
+        "circles",
+        "few circles",
+        "one easy class",
+        "loud noise",
+        "faint noise",
+    ],
 )
 def test_fit_outlasts_its_plateau(data):
     X, y = data

@@ -90,7 +90,7 @@ def test_small_table_is_not_overfitted():
 def test_fit_refuses_tokens_and_names_both_reshapes(digits):
     tokens = digits[0][:1600].reshape(50, 32, 64)
     for learn in TopKAutoencoder().fit, TopKAutoencoder().partial_fit:
-        for given in tokens, list(tokens):
+        for given in tokens, list(tokens), tokens.reshape(50, 4, 8, 64):
             with pytest.raises(
                 ValueError, match=r"reshape\(-1, 64\).*reshape\(50, -1\)"
             ):

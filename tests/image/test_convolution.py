@@ -1,4 +1,5 @@
 import tracemalloc
+import warnings
 from fractions import Fraction
 
 import numpy as np
@@ -329,3 +330,14 @@ def test_frozen_encoder_is_kept_and_takes_the_fast_path(digits, frozen, monkeypa
     model = ConvolutionalFeatures(encoder).fit(images[:3])
     monkeypatch.delattr(ConvolutionalFeatures, "_encode")
     assert_allclose(model.transform(images), expected)
+
+
+def test_training_images_are_never_refused(bytes_and_model):
+    pixels, model = bytes_and_model
+    hot = pixels / 255
+    hot[3, 4, 4] = 255
+    exposures = np.random.default_rng(0).lognormal(0, 2, (len(pixels), 1, 1))
+    for X in hot, list(hot), list(exposures * pixels):
+        with warnings.catch_warnings(action="ignore"):  # Of outliers.
+            refitted = clone(model).fit(X)
+        assert np.isfinite(refitted.transform(X[4:])).all()

@@ -170,3 +170,22 @@ def test_small_images_come_out_better_than_blurred(photos):
     noisy = with_noise(clean, 0.08)
     blurred = ndimage.gaussian_filter(noisy, 0.9, axes=(1, 2))
     assert rms(np.stack(list(map(denoise, noisy))) - clean) < rms(blurred - clean)
+
+
+def test_quiet_strip_does_not_hide_the_noise(grey):
+    clean, noisy, best = grey
+    result = denoise(np.r_[with_noise(np.full((20, 128), 25.0), 0.7), noisy])
+    assert decibels_lost(result[20:], best, clean) < 0.3
+
+
+def test_photon_noise_is_not_measured_in_the_shadows(grey):
+    clean = grey[0]
+    counts = 2.5 * np.random.default_rng(0).poisson(clean / 2.5)
+    assert decibels_lost(counts, denoise(counts), clean) > 4
+
+
+def test_holes_in_a_saturated_object_are_filled_from_it():
+    image = with_noise(np.full((60, 60), 0.4), 0.01)
+    image[20:40, 20:40] = 1
+    hidden = np.random.default_rng(1).random(image.shape) < 0.3
+    assert inpaint(np.where(hidden, np.nan, image))[24:36, 24:36].min() > 0.95
