@@ -13,6 +13,7 @@ from skufldl._core.progress import Objective, Report
 from skufldl._estimator.parameters import check_integer, check_n_jobs, check_number
 from skufldl._estimator.saving import SavingMixin
 
+# Tests and timings ask for fewer steps than this, and expect no good model of them.
 _FEWEST_STEPS_TO_LEARN = 50
 
 

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager
 from functools import partial
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.random import default_rng
@@ -17,10 +17,8 @@ from skufldl._core.arrays import (
     Array,
     full_precision,
     is_on_device,
-    moved_beside,
     namespace,
     on_host,
-    place_of,
 )
 from skufldl._core.blocks import Rows, open_rows
 from skufldl._core.memory import check_fits_in_memory
@@ -30,14 +28,13 @@ from skufldl._core.streams import NEVER, Lesson, Pace, Start, Stream
 from skufldl._estimator.base import IterativeMixin, RowTransformer, warn
 from skufldl._estimator.checkpoint import Checkpoint
 from skufldl._estimator.lazy import lazy_on_dask
-from skufldl._estimator.moving import converted
 from skufldl._estimator.parameters import check_option
+from skufldl._estimator.resuming import ResumingMixin
 from skufldl._estimator.screening import (
-    have_other_units,
     screen_batch,
     screen_rows,
 )
-from skufldl._estimator.settings import has_changed, remember_settings
+from skufldl._estimator.settings import remember_settings
 from skufldl._estimator.validation import (
     check_floats,
     check_rows,
@@ -47,8 +44,6 @@ from skufldl._estimator.validation import (
     unchanged_on_failure,
 )
 
-# At this age an optimiser's steps no longer scramble good weights, yet still mend poor.
-_STEPS_WHEN_REBUILT = 100
 # Shares of the variance: left by a model that surely learned, explained by one that
 # did not.
 _CLEARLY_LEARNED, _NOTHING = 0.7, 1e-3
@@ -65,16 +60,13 @@ def _share_explained(error: float, scatter: float) -> float:
     return 1 - error / scatter if scatter else float(error == 0)
 
 
-class Learner(ClassNamePrefixFeaturesOutMixin, IterativeMixin, RowTransformer, ABC):
+class Learner(
+    ClassNamePrefixFeaturesOutMixin, IterativeMixin, ResumingMixin, RowTransformer, ABC
+):
     """Base of the autoencoders and the coders."""
 
-    n_components: int | None
     warm_start: bool
     random_state: Any
-    components_: Array
-
-    # The public attributes that training goes on from, each with its axes.
-    _weight_names: ClassVar[dict[str, str]] = {"components_": "kd"}
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn from unlabelled rows.
@@ -95,10 +87,8 @@ class Learner(ClassNamePrefixFeaturesOutMixin, IterativeMixin, RowTransformer, A
         self._check_parameters()
         checkpoint = self._last_checkpoint()
         resume = self.warm_start and hasattr(self, "components_")
-        # Rows that were all alike have taught nothing.
-        resume = resume and bool(
-            checkpoint.stream.summary or self._is_edited(checkpoint)
-        )
+        if resume and not checkpoint.stream.summary:
+            resume = self._is_edited(checkpoint)  # Rows all alike have taught nothing.
         with unchanged_on_failure(self), self._open(X, "fit", not resume) as given:
             rows, moments = screen_rows(self, given)
             rng = default_rng(self.random_state)
@@ -255,66 +245,12 @@ class Learner(ClassNamePrefixFeaturesOutMixin, IterativeMixin, RowTransformer, A
         shape = n_components, n_products + self.n_features_in_
         check_fits_in_memory(shape, np.float64, "lower n_components")
 
-    def _last_checkpoint(self) -> Checkpoint:
-        packed = getattr(self, "_checkpoint", {})
-        summary = packed.get("stream", {}).get("summary")
-        if summary and place_of(summary[0]) != place_of(self.components_):
-            packed = converted(packed, partial(moved_beside, self.components_))
-        return Checkpoint.unpack(packed)
-
-    def _public_weights(self) -> list[Array]:
-        return [getattr(self, name) for name in self._weight_names]
-
-    def _is_edited(self, checkpoint: Checkpoint) -> bool:
-        """Tell whether the user, and not training, set the public weights."""
-        is_trained = hasattr(self, "_checkpoint")
-        return not is_trained or checkpoint.differs_from(self._public_weights())
-
     def _learn(self, lesson: Lesson, checkpoint: Checkpoint, report: Report) -> bool:
         start = self._start(lesson, checkpoint) if lesson.resume else None
         converged, optimizer = self._fit(lesson, start, report)
         checkpoint.update(optimizer, self._public_weights())
         remember_settings(self)
         return converged
-
-    def _start(self, lesson: Lesson, checkpoint: Checkpoint) -> Start:
-        """Return what to go on from. The public weights overrule the checkpoint."""
-        self._check_weights(lesson.rows.data.shape[1])
-        is_edited = self._is_edited(checkpoint)
-        before = checkpoint.stream.moments or lesson.moments
-        has_moved = have_other_units(before, lesson.moments)
-        # Edited weights may be meant for the new units already.
-        if has_moved and not (is_edited and self._suits(lesson)):
-            return Start({}, _STEPS_WHEN_REBUILT, before)
-        if is_edited:
-            return Start({}, _STEPS_WHEN_REBUILT, lesson.moments)
-        # A stream goes on at the pace that it had reached. A fit has time to settle.
-        n_steps = max(self.n_iter_ * lesson.is_partial, _STEPS_WHEN_REBUILT)
-        return Start(checkpoint.optimizer, n_steps, lesson.moments)
-
-    def _suits(self, lesson: Lesson) -> bool:
-        """Tell whether the weights, as they are, are in the units of these rows."""
-        return True
-
-    def _check_weights(self, n_features: int) -> None:
-        """Require weights that agree with the data, each other and `n_components`."""
-        sizes = {"k": self._n_features_out, "d": n_features}
-        for name, axes in self._weight_names.items():
-            part, shape = getattr(self, name), tuple(sizes[axis] for axis in axes)
-            xp = namespace(part)
-            if tuple(part.shape) != shape or not xp.all(xp.isfinite(part)):
-                raise ValueError(
-                    f"{name} must be finite and of shape {shape} for training to go "
-                    f"on, and has shape {tuple(part.shape)}; mend it, or fit afresh."
-                )
-        self.n_features_in_ = n_features
-        asked = self.n_components
-        # Pruning components needs no new n_components.
-        if asked not in (None, sizes["k"]) and has_changed(self, "n_components"):
-            raise ValueError(
-                f"warm_start cannot go from {sizes['k']} components to {asked}; keep "
-                "their number or set warm_start=False."
-            )
 
     def _warn_if_poor(self, lesson: Lesson, optimizer: dict[str, Any]) -> None:
         if self._was_cut_short() or not self._is_trivial(lesson):
@@ -327,12 +263,11 @@ class Learner(ClassNamePrefixFeaturesOutMixin, IterativeMixin, RowTransformer, A
             )
 
     def _is_trivial(self, lesson: Lesson) -> bool:
-        moments, errors = lesson.moments, self.history_["reconstruction"]
+        if not (scatter := _scatter(lesson.moments, len(lesson.rows))):
+            return True
         # The last step's error is noisy, but spares most fits a closer look.
-        if not moments.variance or 2 * errors[-1] < _CLEARLY_LEARNED * _scatter(
-            moments, len(lesson.rows)
-        ):
-            return not moments.variance
+        if 2 * self.history_["reconstruction"][-1] < _CLEARLY_LEARNED * scatter:
+            return False
         return self._explained(lesson.rows.sample(_JUDGED_ROWS, lesson.rng)) < _NOTHING
 
     def _explained(self, rows: Rows) -> float:

@@ -40,9 +40,9 @@ def screen_rows(
         warn(
             estimator,
             f"found {n_outliers} {'row' if n_outliers == 1 else 'rows'} of "
-            f"{len(rows)} lying far outside the rest, and "
-            "learns from such outliers as if they were of ordinary size. They may be "
-            "rebuilt badly; check X for sentinels and mixed units.",
+            f"{len(rows)} lying far outside the rest, and learns from such outliers as "
+            "if they were of ordinary size. They may be rebuilt badly; check X for "
+            "sentinels and mixed units.",
         )
     return rows, moments
 
@@ -62,9 +62,8 @@ def screen_batch(
         return rows, batch
     ratio = math.sqrt(batch.variance / before.variance)
     # A small batch may well be quiet by chance, but hardly blank.
-    if len(rows) >= _MIN_ROWS_TO_SKIP and ratio < _QUIETEST * min(
-        1, len(rows) / MIN_ROWS_TO_JUDGE
-    ):
+    quietest = _QUIETEST * min(1, len(rows) / MIN_ROWS_TO_JUDGE)
+    if len(rows) >= _MIN_ROWS_TO_SKIP and ratio < quietest:
         warn(
             estimator,
             f"skipped a batch with {ratio:.2g} times the spread of the rows before it, "

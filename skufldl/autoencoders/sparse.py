@@ -190,7 +190,8 @@ class SparseAutoencoder(Autoencoder):
         mean, scale = moments.mean, spread_of(moments.variance)
         k = int(self.n_components) if start is None else self._n_features_out
         self._check_size(k, n_products=k)
-        was_sigmoid = self._choose_output(lesson, start)
+        has_moved = start is not None and start.moments is not moments
+        was_sigmoid = self._choose_output(moments, start is not None and not has_moved)
         dtype = namespace(rows.data).float32
         prepare = partial(standardize, mean=mean, scale=scale, dtype=dtype)
         standard_rows = rows.prepared(prepare).cached()
@@ -207,7 +208,7 @@ class SparseAutoencoder(Autoencoder):
                 scale=spread_of(start.moments.variance),
             )
             weights = before.to_standard_units(self._weights(mean))
-            if start.moments is not moments or was_sigmoid != problem.sigmoid_output:
+            if has_moved or was_sigmoid != problem.sigmoid_output:
                 weights = with_fitted_decoder(problem, weights, axes.sample)
 
         n_trained = getattr(self, "n_iter_", 0) if lesson.resume else 0
@@ -225,9 +226,9 @@ class SparseAutoencoder(Autoencoder):
         ) = problem.to_original_units(weights, rows.first().dtype)
         return converged, {}
 
-    def _choose_output(self, lesson: Lesson, start: Start | None) -> bool:
+    def _choose_output(self, moments: Moments, goes_on: bool) -> bool:
         """Set `output_activation_`, and tell whether the weights were a sigmoid's."""
-        moments, before = lesson.moments, getattr(self, "output_activation_", None)
+        before = getattr(self, "output_activation_", None)
         if self.output_activation != "auto":
             self.output_activation_: str = self.output_activation
             if self.output_activation == "sigmoid":
@@ -235,8 +236,7 @@ class SparseAutoencoder(Autoencoder):
         else:
             varies = moments.high - moments.low > 10 * _UNIT_INTERVAL_SLACK
             is_sigmoid = varies and _in_unit_interval(moments)
-            if start is not None and start.moments is moments and before == "linear":
-                is_sigmoid = False
+            is_sigmoid &= not (goes_on and before == "linear")
             self.output_activation_ = "sigmoid" if is_sigmoid else "linear"
         return (before or self.output_activation_) == "sigmoid"
 

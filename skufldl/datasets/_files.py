@@ -29,9 +29,9 @@ def _walk(folder: Path, visited: set[Path]) -> Iterator[Path]:
     for path in sorted(folder.iterdir()):
         if path.name.startswith("."):
             continue
-        if not path.is_dir():
+        if path.is_file() or not path.exists():  # A broken link is to be named.
             yield path
-        elif path.resolve() not in visited:
+        elif path.is_dir() and path.resolve() not in visited:
             yield from _walk(path, visited)
 
 
