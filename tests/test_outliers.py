@@ -133,3 +133,10 @@ def test_outlier_is_encoded_as_given_and_the_input_is_kept(X):
     assert_array_equal(spoilt, with_cells(X, 1e6))
     rebuilt = model.inverse_transform(model.transform(spoilt))
     assert rebuilt[0, 0] == pytest.approx(1e6, rel=1e-3)
+
+
+@pytest.mark.parametrize("n_rows", [162, 180, 216, 600])
+def test_sentinel_in_too_many_rows_is_never_silent(digits, n_rows):
+    X = np.random.default_rng(0).permutation(with_cells(digits[0], -9999, n_rows))
+    with pytest.warns(ConvergenceWarning, match="check X for sentinels"):
+        skufldl.SparseCoder(max_iter=0).fit(X)

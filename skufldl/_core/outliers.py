@@ -33,6 +33,8 @@ MIN_BULK_ROWS = 10
 _MAX_REACH, _WILD_RADII = 5, 15
 # Rows of about one size reach less far: this times the radius over the median distance.
 _REACH_PER_TAIL = 2.5
+# A common sentinel puts its rows all at one distance, and many times the median.
+_CROWD_MEDIANS, _ALIKE = 20, 1.02
 # The radius of whitened patches, whose tails are heavy, over their rms distance.
 _RADIUS_PER_RMS = 1.6
 # Very wide rows, such as sparse text, are sampled more sparingly.
@@ -47,6 +49,9 @@ class Bulk(NamedTuple):
     radius: float
     reach: float  # Rows beyond this are outliers.
     median: float = math.inf  # of the distances
+    has_far_crowd: bool = (
+        False  # Whether too many rows for outliers lie far off, alike.
+    )
 
     @classmethod
     def implied_by(cls, moments: Moments) -> "Bulk":
@@ -102,10 +107,12 @@ def find_bulk(rows: Rows, min_reach: float = 0.0) -> Bulk:
     varying = np.sort(distances[distances > 0])  # Blank rows have no say.
     if len(varying) < MIN_BULK_ROWS:
         return Bulk(beside(rows.data, centre), math.inf, math.inf)
-    places = np.array([0.5, _BULK_SHARE]) * len(varying)
-    median, radius = varying[places.astype(int) - 1].tolist()
+    places = np.array([0.5, _BULK_SHARE, (1 + _BULK_SHARE) / 2]) * len(varying)
+    median, radius, beyond = varying[places.astype(int) - 1].tolist()
     reach = radius * min(_MAX_REACH, _REACH_PER_TAIL * radius / median)
-    return Bulk(beside(rows.data, centre), radius, max(reach, min_reach), median)
+    has_far_crowd = _CROWD_MEDIANS * median < radius and beyond < _ALIKE * radius
+    centre = beside(rows.data, centre)
+    return Bulk(centre, radius, max(reach, min_reach), median, has_far_crowd)
 
 
 class Bounded(NamedTuple):

@@ -34,8 +34,16 @@ def screen_rows(
     estimator: BaseEstimator, rows: Rows, bulk: Bulk | None = None
 ) -> tuple[Rows, Moments]:
     """Return the rows with their outliers pulled in, and their moments then."""
+    bulk = find_bulk(rows) if bulk is None else bulk
     rows, moments, n_outliers, is_wild = bound_outliers(rows, bulk)
     spread_of(moments.variance)
+    if bulk.has_far_crowd:
+        warn(
+            estimator,
+            f"found about a tenth of the rows or more {bulk.radius / bulk.median:.0f} "
+            "times as far out as the rest. They are too many to be outliers, and set "
+            "the scale; check X for sentinels and mixed units.",
+        )
     if is_wild:
         warn(
             estimator,
