@@ -53,4 +53,6 @@ def column_units(
     is_telling = _tell_classes_apart(sample, labels[chosen][is_inside])
     is_telling |= ranges < _OTHER_UNITS * largest
     units = np.where(is_telling, ranges, np.minimum(ranges / _FAINTEST, largest))
-    return np.where(ranges > 0, units, largest)
+    # The range of a column that hardly ever varies, as an image's rim, is chance.
+    low, high = np.quantile(sample, [0.01, 0.99], axis=0)
+    return np.where(low < high, units, largest)
