@@ -127,13 +127,10 @@ def minimize(
         if stride == 1:
             totals.append(here.objective.total)
             halfway = totals[len(totals) // 2]
-            if (
-                found is None
-                or totals[-1] < rule.goal
-                or (
-                    len(totals) >= _MIN_STEPS
-                    and rule.is_met(halfway, totals[-1], n_steps)
-                )
+            if rule.gives_up(totals[-1], n_steps):
+                break
+            if found is None or (
+                len(totals) >= _MIN_STEPS and rule.is_met(halfway, totals[-1], n_steps)
             ):
                 return point, True
     return point, False

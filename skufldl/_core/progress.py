@@ -57,11 +57,15 @@ class StoppingRule(NamedTuple):
     tol: float
     baseline: float  # The objective of the trivial model.
     plateau: float = 0.995  # Above this share of that, learning may not have begun.
-    goal: float = -math.inf  # Below this, L-BFGS stops at once.
+    trial: tuple[int, float] = (0, math.inf)  # A step, and the objective due by then.
 
     def is_small(self, change: float, now: float) -> bool:
         """Tell whether a change of the objective is within the tolerance."""
         return change <= self.tol * max(now, _NEGLIGIBLE_SHARE * self.baseline)
+
+    def gives_up(self, now: float, step: int) -> bool:
+        """Tell whether the objective has missed what the `trial` asks for."""
+        return step == self.trial[0] and now > self.trial[1]
 
     def is_met(self, halfway: float, now: float, step: int) -> bool:
         """Tell whether to stop, given the lowest objective until then and until now."""

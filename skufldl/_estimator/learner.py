@@ -90,7 +90,7 @@ class Learner(
         if resume and not checkpoint.stream.summary:
             resume = self._is_edited(checkpoint)  # Rows all alike have taught nothing.
         with unchanged_on_failure(self), self._open(X, "fit", not resume) as given:
-            rows, moments = screen_rows(self, given)
+            rows, moments = self._screen(given)
             rng = default_rng(self.random_state)
             lesson = Lesson(
                 rows, moments, len(rows), resume, self.max_iter, self.tol, rng
@@ -244,6 +244,9 @@ class Learner(
         """Refuse components that cannot fit, with `n_products` more values for each."""
         shape = n_components, n_products + self.n_features_in_
         check_fits_in_memory(shape, np.float64, "lower n_components")
+
+    def _screen(self, rows: Rows) -> tuple[Rows, Moments]:
+        return screen_rows(self, rows)
 
     def _learn(self, lesson: Lesson, checkpoint: Checkpoint, report: Report) -> bool:
         start = self._start(lesson, checkpoint) if lesson.resume else None

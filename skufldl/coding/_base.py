@@ -34,7 +34,7 @@ from skufldl._core.coding import (
 )
 from skufldl._core.dictionary_learning import DictionaryLearner
 from skufldl._core.dictionary_updates import Update, ridge_solution
-from skufldl._core.moments import Moments, standardize
+from skufldl._core.moments import Moments, measure_moments, standardize
 from skufldl._core.penalty import Penalty
 from skufldl._core.progress import Objective, Report
 from skufldl._core.streams import Lesson, Pace, Start
@@ -108,6 +108,15 @@ class Coder(Learner):
         if not self.alpha_:
             return "raise n_nonzero_coefs or set center=True"
         return f"lower alpha from {self.alpha_:.3g} or set center=True"
+
+    def _screen(self, rows: Rows) -> tuple[Rows, Moments]:
+        is_given = self.dict_init is not None and self.center is not True
+        if is_given and not self.max_iter and self._has_given_penalty():
+            return rows, measure_moments(rows)  # Nothing follows them.
+        return super()._screen(rows)
+
+    def _has_given_penalty(self) -> bool:
+        return self.alpha != "auto"
 
     def _pace(self) -> Pace:
         size = _AUTO_BATCH_ROWS if self.batch_size == "auto" else int(self.batch_size)

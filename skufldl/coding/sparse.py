@@ -176,6 +176,9 @@ class SparseCoder(Coder):
     def _centers_by_default(self) -> bool:
         return super()._centers_by_default() and not self.positive_code
 
+    def _has_given_penalty(self) -> bool:
+        return self.n_nonzero_coefs is not None or super()._has_given_penalty()
+
     def _choose_alpha(self, spread: float) -> float:
         if self.n_nonzero_coefs is not None:
             return 0.0
