@@ -187,7 +187,9 @@ class SparseCoder(Coder):
     def _count_atoms(self, given: int | None, lesson: Lesson) -> int:
         count = self.n_nonzero_coefs or 1
         default = max(count, self._default_n_atoms(lesson))
-        return int(given or self.n_components or default)
+        n_atoms = int(given or self.n_components or default)
+        check_nonzero_count(count, n_atoms)
+        return n_atoms
 
     def _initial_unit_atoms(
         self, rows: Rows, n_atoms: int, rng: np.random.Generator

@@ -187,6 +187,7 @@ def test_unused_atoms_warn(X):
             {"n_components": 4, "n_nonzero_coefs": 5},
             "n_nonzero_coefs=5 exceeds n_components=4",
         ),
+        ({"dict_init": np.eye(8), "max_iter": 0, "n_nonzero_coefs": 9}, "exceeds"),
         ({"n_components": 4, "dict_init": np.eye(8)}, "conflicts with the 8 rows"),
         ({"dict_init": np.eye(3)}, "dict_init has 3 columns but X has 8"),
         ({"fit_solver": "cg"}, "needs a smooth penalty"),
