@@ -18,6 +18,7 @@ from skufldl._core.arrays import (
     cast,
     namespace,
     row_dots,
+    take_rows,
     to_numpy,
     zero_missing,
 )
@@ -49,9 +50,8 @@ class Bulk(NamedTuple):
     radius: float
     reach: float  # Rows beyond this are outliers.
     median: float = math.inf  # of the distances
-    has_far_crowd: bool = (
-        False  # Whether too many rows for outliers lie far off, alike.
-    )
+    # Whether too many rows to be outliers lie far off, and all at one distance.
+    has_far_crowd: bool = False
 
     @classmethod
     def implied_by(cls, moments: Moments) -> "Bulk":
@@ -80,15 +80,15 @@ class Bulk(NamedTuple):
         if not xp.any(is_far):
             return block
         (far,) = xp.nonzero(is_far)
-        outliers = as_float64(xp.take(block, far, axis=0))
+        outliers = as_float64(take_rows(block, far))
         shares = self.radius / self.distances(outliers)[:, None]
         pulled = cast(self.centre + shares * (outliers - self.centre), block.dtype)
         # Not every library can assign to chosen rows.
         places = at_least(xp.cumulative_sum(cast(is_far, far.dtype)) - 1, 0)
-        return xp.where(is_far[:, None], xp.take(pulled, places, axis=0), block)
+        return xp.where(is_far[:, None], take_rows(pulled, places), block)
 
 
-def column_medians(sample: np.ndarray) -> np.ndarray:
+def _column_medians(sample: np.ndarray) -> np.ndarray:
     """Return the lower median of each column's known entries, or 0 if it has none."""
     middles = np.maximum(np.sum(~np.isnan(sample), axis=0) - 1, 0) // 2
     medians = np.sort(sample, axis=0)[middles, np.arange(sample.shape[1])]
@@ -102,7 +102,7 @@ def find_bulk(rows: Rows, min_reach: float = 0.0) -> Bulk:
     # Not every n-th row, since outliers may recur, as a text's first tokens do.
     some = rows if len(rows) <= size else rows.sample(size, np.random.default_rng(0))
     sample = to_numpy(some.gather())
-    centre = column_medians(sample[:: math.ceil(len(sample) / _MEDIAN_ROWS)])
+    centre = _column_medians(sample[:: math.ceil(len(sample) / _MEDIAN_ROWS)])
     distances = Bulk(centre, math.inf, math.inf).distances(sample)
     varying = np.sort(distances[distances > 0])  # Blank rows have no say.
     if len(varying) < MIN_BULK_ROWS:

@@ -176,9 +176,10 @@ def train_network(
         )  # fmt: skip
 
     n_trial = 0 if is_convex else min(_TRIAL_STEPS, max_iter // 4)
-    trial = rule._replace(trial=(n_trial, _BEGUN * rule.baseline))
+    goal = _BEGUN * rule.baseline
+    trial = rule._replace(trial=(n_trial, goal))
     point, converged = descend(start, 1.0, max_iter, trial)
-    if n_trial and len(steps) <= n_trial and steps[-1].total > trial.trial[1]:
+    if n_trial and len(steps) <= n_trial and steps[-1].total > goal:
         point, _ = descend(start, _WARM_UP_DECAY, n_trial, rule._replace(tol=0))
         point, converged = descend(point, 1.0, max_iter - len(steps), rule)
     return SoftmaxNetwork(widths, decays).unflatten(point), converged
