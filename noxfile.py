@@ -48,6 +48,14 @@ def lowest_torch(session):
 
 
 @nox.session
+def numba_prerelease(session):
+    """Test with Numba's newest pre-release, since the kernels use its internals."""
+    session.install("-e", ".[test]")
+    session.install("--pre", "--upgrade", "numba")
+    session.run("pytest", *session.posargs)
+
+
+@nox.session
 @nox.parametrize("source", [nox.param(s, id=s) for s in ("wheel", "sdist", "git")])
 def installed(session, source):
     """Install outside the checkout, and run the command and a pipeline."""

@@ -27,8 +27,8 @@ from skufldl import (
     TopKAutoencoder,
     TopographicSparseCoder,
 )
-from skufldl._core import cluster
-from skufldl._core.blocks import open_rows
+from skufldl._core.data import dask_rows
+from skufldl._core.data.open import open_rows
 
 
 def private_bytes():
@@ -108,7 +108,7 @@ def stream(data):
 def traffic(model, X):
     """Return the bytes out, and back from each chunk, in a fit's largest round."""
     sent, received = [], []
-    real_reduce = cluster.ClusterRows.reduce
+    real_reduce = dask_rows.DaskRows.reduce
 
     def reduce(rows, task):
         result = real_reduce(rows, task)
@@ -117,7 +117,7 @@ def traffic(model, X):
             received.append(len(pickle.dumps(result)))
         return result
 
-    with mock.patch.object(cluster.ClusterRows, "reduce", reduce):
+    with mock.patch.object(dask_rows.DaskRows, "reduce", reduce):
         clone(model).set_params(max_iter=2).fit(X)
     return max(sent), max(received)
 

@@ -1,7 +1,7 @@
 """Fast sparse feature learning, as scikit-learn estimators."""
 
 from skufldl import datasets, image, metrics, objectives, plotting
-from skufldl._core.progress import Objective
+from skufldl._core.objective import Objective
 from skufldl._estimator.moving import move_model
 from skufldl._estimator.saving import _blank  # noqa: F401  Pickles name it.
 from skufldl.autoencoders.sparse import SparseAutoencoder

@@ -15,7 +15,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import skufldl
-from skufldl._core.windows import Windows
+from skufldl._core.conv.windows import Windows
 from skufldl.datasets import load_photos
 from skufldl.datasets._files import count_pixels, list_files, read_file
 from skufldl.image import whiten_images

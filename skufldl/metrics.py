@@ -20,9 +20,10 @@ from skufldl._core.arrays import (
     unit_rows,
     zero_missing,
 )
-from skufldl._core.blocks import Rows, open_rows
-from skufldl._core.groups import grid_distances
-from skufldl._core.moments import measure_moments
+from skufldl._core.coding.groups import grid_distances
+from skufldl._core.data.moments import measure_moments
+from skufldl._core.data.open import open_rows
+from skufldl._core.data.rows import Rows
 from skufldl._estimator.models import atoms_of, grid_of, last_step
 from skufldl._estimator.parameters import check_integer
 from skufldl._estimator.validation import check_rows

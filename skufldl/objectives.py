@@ -9,10 +9,15 @@ from typing import Any
 import numpy as np
 from array_api_compat import is_dask_array
 
-from skufldl._core.backprop import AutoencoderProblem, Weights
-from skufldl._core.blocks import open_rows
-from skufldl._core.groups import Groups
-from skufldl._core.penalty import Penalty, code_cost
+from skufldl._core.coding.groups import Groups
+from skufldl._core.coding.objective import batch_statistics, code_cost, mean_terms
+from skufldl._core.coding.penalties import L1, GroupL2
+from skufldl._core.data.open import open_rows
+from skufldl._core.data.rows import OneBlock
+from skufldl._core.data.threads import ONE_THREAD
+from skufldl._core.data.units import Units
+from skufldl._core.networks.layers import Weights
+from skufldl._core.networks.sigmoid import AutoencoderProblem
 from skufldl._estimator.parameters import (
     check_number,
     check_option,
@@ -91,6 +96,7 @@ def autoencoder_objective(
         weight_decay,
         weight_decay,
         output_activation == "sigmoid",
+        Units(),
     )
     with open_rows(X, None) as rows:
         result = problem.evaluate(Weights.unflatten(flat, d), rows)
@@ -148,12 +154,12 @@ def code_objective(
     if grid_shape is not None:
         check_pool_size(pool_size)
         groups = Groups.on_grid(check_pair("grid_shape", grid_shape), pool_size, wrap)
-        if len(groups.members) != len(atoms):
+        if groups.incidence.shape[1] != len(atoms):
             raise ValueError(
                 f"grid_shape={grid_shape} does not hold {len(atoms)} atoms."
             )
     codes = _reshape(codes, "codes", len(X), len(atoms))
-    value, gradient = code_cost(codes, X, atoms, Penalty(groups, alpha, epsilon))
+    value, gradient = code_cost(codes, X, atoms, GroupL2(groups, alpha, epsilon))
     return value / len(X), gradient.ravel() / len(X)
 
 
@@ -192,7 +198,9 @@ def dictionary_objective(
     if len(codes) != len(X):
         raise ValueError(f"codes has {len(codes)} rows, but X has {len(X)}.")
     atoms = _reshape(dictionary, "dictionary", codes.shape[1], X.shape[1])
-    residual = codes @ atoms - X
-    value = np.vdot(residual, residual) / len(X) + weight_decay * np.vdot(atoms, atoms)
-    gradient = codes.T @ residual / len(X) + weight_decay * atoms
-    return float(value / 2), gradient.ravel()
+    rows = OneBlock(X, ONE_THREAD)
+    error, _, _, correlations = batch_statistics(
+        rows, lambda _: codes, atoms, L1(0), False
+    )
+    value = mean_terms(error, 0, len(X), atoms, weight_decay).total
+    return value, (weight_decay * atoms - correlations / len(X)).ravel()

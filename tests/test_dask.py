@@ -16,8 +16,8 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 
 import skufldl
-from skufldl._core import cluster
-from skufldl._core.progress import Objective
+from skufldl._core.data import dask_rows
+from skufldl._core.objective import Objective
 from skufldl.metrics import imputation_score
 from skufldl.objectives import autoencoder_objective
 
@@ -80,19 +80,20 @@ def test_many_sorted_chunks_train_as_well_as_local_rows(model, white_patches):
     model = clone(model).set_params(max_iter=80, tol=0, random_state=0)
     local = model.fit(X).objective(held_out).total
     remote = model.fit(da.from_array(X, chunks=500)).objective(held_out).total
-    # Two seeds of so small a top-k fit are themselves 2% apart.
-    assert remote < local * (1.04 if "TopK" in name_of(model) else 1.01)
+    # A batch reads only 8 of the 24 chunks, which spares tasks but adds noise. Over ten
+    # seeds that costs top-k 1.7% on average, and 2.6% at most.
+    assert remote < local * (1.03 if "TopK" in name_of(model) else 1.01)
 
 
 def test_only_sums_and_small_samples_come_back(monkeypatch):
     X, received = da.random.default_rng(0).random((200_000, 4, 4), chunks=50_000), []
 
-    def compute(*tasks, real=cluster.compute):
+    def compute(*tasks, real=dask_rows.compute):
         results = real(*tasks)
         received.append(len(pickle.dumps(results)))
         return results
 
-    monkeypatch.setattr(cluster, "compute", compute)
+    monkeypatch.setattr(dask_rows, "compute", compute)
     steps = skufldl.ContrastNormalizer(), skufldl.ZCA(), skufldl.PatchScaler()
     pipeline = make_pipeline(*steps, skufldl.SparseAutoencoder(3, **SHORT))
     assert isinstance(pipeline.fit_transform(X), da.Array)

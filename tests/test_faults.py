@@ -30,7 +30,12 @@ print(coder.fit(numpy.eye(9)).components_.sum())
 
 @pytest.mark.parametrize(
     "learner",
-    [skufldl.SparseAutoencoder, skufldl.SparseCoder, skufldl.TopographicSparseCoder],
+    [
+        skufldl.SparseAutoencoder,
+        skufldl.SparseCoder,
+        skufldl.TopographicSparseCoder,
+        skufldl.TopKAutoencoder,
+    ],
 )
 def test_ctrl_c_stops_a_threaded_fit_and_keeps_the_model(
     learner, white_patches, request
@@ -81,8 +86,8 @@ def test_works_where_no_cache_can_be_written(tmp_path):
         ignore=shutil.ignore_patterns("__pycache__"),
     )
     # A file in a folder's place stops even a user whom permissions do not.
-    blocked = copy / "_core" / "__pycache__"
-    blocked.touch()
+    for package in list(copy.rglob("__init__.py")):
+        (blocked := package.with_name("__pycache__")).touch()
     environment = os.environ | dict.fromkeys(
         ["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], str(blocked)
     )
@@ -96,7 +101,7 @@ def test_works_where_no_cache_can_be_written(tmp_path):
 # The smallest kernel, so that compiling it again and again is quick.
 MULTIPLY = """
 import numpy, scipy.sparse
-from skufldl._core.sparse_products import times
+from skufldl._core.kernels.sparse_products import times
 def multiply():
     return times(scipy.sparse.eye_array(2, format="csr"), numpy.ones((2, 8))).sum()
 """
@@ -129,7 +134,7 @@ def test_cache_serves_until_any_source_changes(tmp_path):
     written = saved.stat().st_mtime_ns
     assert python(code, tmp_path, **cache) == "16.0"
     assert saved.stat().st_mtime_ns == written
-    lowering = tmp_path / "skufldl/_core/lanes_lowering.py"
+    lowering = tmp_path / "skufldl/_core/kernels/simd_llvm.py"
     lowering.write_text(lowering.read_text().replace('f"f{_name}"', '"fadd"'))
     assert python(code, tmp_path, **cache) == "32.0"
     assert len(list(tmp_path.rglob("*.nbc"))) == 1
@@ -251,8 +256,8 @@ def test_covariance_beyond_memory_is_refused(method):
 
 
 def test_lazy_array_is_streamed_when_there_is_no_cluster(monkeypatch):
-    monkeypatch.setattr("skufldl._core.cluster.MAX_CACHED_ENTRIES", 2**16)
-    monkeypatch.setattr("skufldl._core.cluster._FETCHED_ENTRIES", 2**16)
+    monkeypatch.setattr("skufldl._core.data.dask_rows.MAX_CACHED_ENTRIES", 2**16)
+    monkeypatch.setattr("skufldl._core.data.dask_rows._FETCHED_ENTRIES", 2**16)
     X = da.random.default_rng(0).laplace(size=(400_000, 16), chunks=(10_000, 16))
     local = X.compute()
     coder = skufldl.TopKAutoencoder(16, n_nonzero_coefs=2, tol=0.05, random_state=0)

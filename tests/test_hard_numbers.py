@@ -30,6 +30,7 @@ LEARNERS = [
     skufldl.SparseAutoencoder,
     skufldl.SparseCoder,
     skufldl.TopographicSparseCoder,
+    skufldl.TopKAutoencoder,
 ]
 
 
@@ -62,7 +63,10 @@ def test_lasso_codes_stay_optimal(name):
 @pytest.mark.parametrize("learner", LEARNERS)
 def test_heavy_tails_are_learned(learner):
     data = np.random.default_rng(0).lognormal(sigma=2, size=(5000, 8))
-    assert learner(9, random_state=0).fit(data).score(data) > 0.1
+    model, sizes = learner(9, random_state=0).fit(data), np.linalg.norm(data, axis=1)
+    assert model.score(data[sizes < np.quantile(sizes, 0.9)]) > 0.5
+    # A hundredth of the rows hold 92% of the variance, out of any sigmoid's reach.
+    assert model.score(data) > (0.1 if learner is skufldl.SparseAutoencoder else 0.9)
 
 
 @pytest.mark.parametrize("k", [1, 2, 25])

@@ -18,7 +18,7 @@ from threadpoolctl import threadpool_info
 
 import skufldl
 from skufldl import PatchExtractor, PatchScaler
-from skufldl._core.progress import Objective
+from skufldl._core.objective import Objective
 
 LEARNERS = [
     skufldl.SparseAutoencoder,

@@ -32,9 +32,9 @@ SKOPS_NAMES = [
     "skufldl.coding.topographic.TopographicSparseCoder",
     "skufldl.image.convolution.ConvolutionalFeatures",
     "skufldl.image.patches.PatchExtractor",
-    "skufldl.preprocessing.ContrastNormalizer",
-    "skufldl.preprocessing.PatchScaler",
-    "skufldl.preprocessing.ZCA",
+    "skufldl.preprocessing.contrast.ContrastNormalizer",
+    "skufldl.preprocessing.contrast.PatchScaler",
+    "skufldl.preprocessing.zca.ZCA",
 ]
 
 

@@ -159,7 +159,7 @@ def test_sentinel_in_the_very_first_row_is_forgotten(model, digits):
 def test_large_batch_replaces_the_held_rows(white_patches):
     X, coder = white_patches(4, 7000), SparseCoder(8, random_state=0)
     coder.partial_fit(X[:2000]).partial_fit(X[2000:])
-    (held,) = coder._checkpoint["stream"]["held"]
+    (held,) = coder._checkpoint["stream"]["buffer"]
     assert len(held) == 4096
     assert set(map(bytes, held)) <= set(map(bytes, X[2000:]))
 

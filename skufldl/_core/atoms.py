@@ -1,4 +1,4 @@
-"""Start atoms from rows, and start unused ones again."""
+"""Start atoms from rows, and resample unused ones."""
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from skufldl._core.arrays import (
 )
 
 # Enough rows to find some that are badly fitted.
-REDRAW_ROWS = 256
+RESAMPLING_ROWS = 256
 
 
 def pick_rows(sample: Array, count: int, rng: np.random.Generator) -> Array:
@@ -29,20 +29,20 @@ def noisy_atoms(rows: Array, noise: float, rng: np.random.Generator) -> Array:
     return unit_rows(unit_rows(rows) + noise * directions)
 
 
-class Redraw:
-    """Points each atom marked in `wasted` at the target of a badly fitted row."""
+class Resampling:
+    """Points each atom marked in `unused` at the target of a badly fitted row."""
 
-    def __init__(self, wasted: np.ndarray, residuals: Array, targets: Array) -> None:
-        errors, numbers = to_numpy(row_dots(residuals, residuals)), wasted.nonzero()[0]
+    def __init__(self, unused: np.ndarray, residuals: Array, targets: Array) -> None:
+        errors, numbers = to_numpy(row_dots(residuals, residuals)), unused.nonzero()[0]
         count = min(len(numbers), np.count_nonzero(errors))
-        source = np.full(len(wasted), -1)
+        source = np.full(len(unused), -1)
         source[numbers[:count]] = np.argsort(-errors, kind="stable")[:count]
-        self.redrawn = source >= 0
+        self.resampled = source >= 0
         self.directions = take_rows(
             unit_rows(targets), beside(residuals, np.maximum(source, 0))
         )
 
     def replace(self, array: Array, values: Array) -> Array:
-        """Return the array with `values` in the rows of the redrawn atoms."""
-        redrawn = beside(array, self.redrawn[:, None])
-        return namespace(array).where(redrawn, values, array)
+        """Return the array with `values` in the rows of the resampled atoms."""
+        resampled = beside(array, self.resampled[:, None])
+        return namespace(array).where(resampled, values, array)

@@ -9,7 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from tqdm.auto import tqdm
 
-from skufldl._core.progress import Objective, Report
+from skufldl._core.objective import Objective, Report
 from skufldl._estimator.parameters import check_integer, check_n_jobs, check_number
 from skufldl._estimator.saving import SavingMixin
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from skufldl._core.arrays import Array, like, to_numpy
-from skufldl._core.streams import Stream
+from skufldl._core.data.stream import Stream
 
 # Rounding differs by less than this share between machines.
 _SAME_WEIGHTS = 1e-5

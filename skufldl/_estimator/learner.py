@@ -7,33 +7,26 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.random import default_rng
-from sklearn.base import (
-    ClassNamePrefixFeaturesOutMixin,
-)
+from sklearn.base import ClassNamePrefixFeaturesOutMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from skufldl._core.arrays import (
-    Array,
-    full_precision,
-    is_on_device,
-    namespace,
-    on_host,
-)
-from skufldl._core.blocks import Rows, open_rows
+from skufldl._core.arrays import Array, full_precision, is_on_device, namespace, on_host
+from skufldl._core.data.moments import Moments, measure_moments, weighted_errors
+from skufldl._core.data.open import open_rows
+from skufldl._core.data.rows import Rows
+from skufldl._core.data.stream import Stream
+from skufldl._core.data.units import Units
 from skufldl._core.memory import check_fits_in_memory
-from skufldl._core.moments import Moments, measure_moments, weighted_errors
-from skufldl._core.progress import Objective, Report
-from skufldl._core.streams import NEVER, Lesson, Pace, Start, Stream
+from skufldl._core.objective import FitOptions, Objective, Report
 from skufldl._estimator.base import IterativeMixin, RowTransformer, warn
 from skufldl._estimator.checkpoint import Checkpoint
 from skufldl._estimator.lazy import lazy_on_dask
 from skufldl._estimator.parameters import check_option
+from skufldl._estimator.request import FitRequest
 from skufldl._estimator.resuming import ResumingMixin
-from skufldl._estimator.screening import (
-    screen_batch,
-    screen_rows,
-)
+from skufldl._estimator.rollback import unchanged_on_failure
+from skufldl._estimator.screening import screen_rows
 from skufldl._estimator.settings import remember_settings
 from skufldl._estimator.validation import (
     check_floats,
@@ -41,12 +34,12 @@ from skufldl._estimator.validation import (
     check_same_library,
     check_sample_weight,
     check_width,
-    unchanged_on_failure,
 )
 
 # Shares of the variance: left by a model that surely learned, explained by one that
 # did not.
 _CLEARLY_LEARNED, _NOTHING = 0.7, 1e-3
+# Enough rows to tell whether a model explains anything.
 _JUDGED_ROWS = 1024
 
 
@@ -91,58 +84,14 @@ class Learner(
             resume = self._is_edited(checkpoint)  # Rows all alike have taught nothing.
         with unchanged_on_failure(self), self._open(X, "fit", not resume) as given:
             rows, moments = self._screen(given)
-            rng = default_rng(self.random_state)
-            lesson = Lesson(
-                rows, moments, len(rows), resume, self.max_iter, self.tol, rng
+            options = FitOptions(
+                self.max_iter, self.tol, default_rng(self.random_state)
             )
-            self._train(partial(self._learn, lesson, checkpoint))
-            checkpoint.stream = Stream.after(lesson)
+            request = FitRequest(rows, moments, len(rows), options)
+            self._train(partial(self._learn, request, checkpoint, resume))
+            checkpoint.stream = Stream.after_fit(moments, len(rows))
             self._checkpoint = checkpoint.pack()
-            self._warn_if_poor(lesson, checkpoint.optimizer)
-        return self
-
-    def partial_fit(self, X: Any, y: Any = None) -> Self:
-        """Learn from one more batch of rows, after `partial_fit` or `fit`.
-
-        A batch may be of any size. Small ones are pooled, so the model holds up to
-        4,096 recent rows and does not change on every call. "auto" settings follow
-        all the rows seen, the earliest counting least. `tol` and `warm_start` have no
-        say, nor has `max_iter` unless it is 0. A batch on a far smaller scale than the
-        earlier ones is skipped with a warning, and one on a far larger is refused.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            Training rows. Patches shaped (n, h, w) or (n, h, w, c) are flattened,
-            but `TopKAutoencoder` refuses three axes, which may be tokens.
-        y : Ignored
-            Present for compatibility with pipelines.
-
-        Returns
-        -------
-        self : object
-            The fitted estimator. If the batch is refused, it stays as it was.
-        """
-        self._check_parameters()
-        is_fitted, checkpoint = hasattr(self, "components_"), self._last_checkpoint()
-        stream = checkpoint.stream
-        with (
-            unchanged_on_failure(self),
-            self._open(X, "partial_fit", reset=not is_fitted) as given,
-        ):
-            batch = screen_batch(self, given, stream.moments, stream.n_seen)
-            if batch is None:
-                return self
-            self._check_batch(batch[1], stream.n_seen)
-            if is_fitted and stream.next_start != NEVER and self._is_edited(checkpoint):
-                stream.next_start = NEVER
-            rng = default_rng(self.random_state)
-            if lesson := stream.add(*batch, self._pace(), rng):
-                steps: list[Objective] = []
-                lesson = lesson if self.max_iter else lesson._replace(max_iter=0)
-                self._learn(lesson, checkpoint, steps.append)
-                self._record(steps, extend=lesson.resume and hasattr(self, "n_iter_"))
-            self._checkpoint = checkpoint.pack()
+            self._warn_if_poor(request, checkpoint.optimizer)
         return self
 
     @lazy_on_dask
@@ -248,15 +197,26 @@ class Learner(
     def _screen(self, rows: Rows) -> tuple[Rows, Moments]:
         return screen_rows(self, rows)
 
-    def _learn(self, lesson: Lesson, checkpoint: Checkpoint, report: Report) -> bool:
-        start = self._start(lesson, checkpoint) if lesson.resume else None
-        converged, optimizer = self._fit(lesson, start, report)
+    def _choose_units(self, request: FitRequest) -> Units:
+        return Units.of(request.moments)
+
+    def _learn(
+        self, request: FitRequest, checkpoint: Checkpoint, resume: bool, report: Report
+    ) -> bool:
+        """Complete the request, and have `_fit` carry it out."""
+        if resume:
+            request = request._replace(start=self._start(request, checkpoint))
+        units = self._choose_units(request)
+        options = request.options._replace(
+            report=lambda objective: report(objective.scaled(units.scale**2))
+        )
+        converged, optimizer = self._fit(request._replace(units=units, options=options))
         checkpoint.update(optimizer, self._public_weights())
         remember_settings(self)
         return converged
 
-    def _warn_if_poor(self, lesson: Lesson, optimizer: dict[str, Any]) -> None:
-        if self._was_cut_short() or not self._is_trivial(lesson):
+    def _warn_if_poor(self, request: FitRequest, optimizer: dict[str, Any]) -> None:
+        if self._was_cut_short() or not self._is_trivial(request):
             self._warn_of_unused_components(optimizer)
         else:
             warn(
@@ -265,13 +225,16 @@ class Learner(
                 f"varies, and {self._remedy_for_triviality()}.",
             )
 
-    def _is_trivial(self, lesson: Lesson) -> bool:
-        if not (scatter := _scatter(lesson.moments, len(lesson.rows))):
+    def _is_trivial(self, request: FitRequest) -> bool:
+        if not (scatter := _scatter(request.moments, len(request.rows))):
             return True
         # The last step's error is noisy, but spares most fits a closer look.
         if 2 * self.history_["reconstruction"][-1] < _CLEARLY_LEARNED * scatter:
             return False
-        return self._explained(lesson.rows.sample(_JUDGED_ROWS, lesson.rng)) < _NOTHING
+        return self._explained_in_sample(request) < _NOTHING
+
+    def _explained_in_sample(self, request: FitRequest) -> float:
+        return self._explained(request.rows.sample(_JUDGED_ROWS, request.options.rng))
 
     def _explained(self, rows: Rows) -> float:
         error = 2 * self._objective(rows).reconstruction
@@ -310,21 +273,12 @@ class Learner(
         self._check_device(X)
         return open_rows(X, self.n_jobs, learns=method == "partial_fit")
 
-    def _check_batch(self, moments: Moments, n_seen: int) -> None:
-        """Refuse a batch that the model cannot learn from, after that many rows."""
-
     @abstractmethod
     def _remedy_for_triviality(self) -> str:
         """Say which settings keep the model from explaining anything."""
 
     @abstractmethod
-    def _pace(self) -> Pace:
-        """Return how many updates `partial_fit` makes for the rows that it gets."""
-
-    @abstractmethod
-    def _fit(
-        self, lesson: Lesson, start: Start | None, report: Report
-    ) -> tuple[bool, dict[str, Any]]:
+    def _fit(self, request: FitRequest) -> tuple[bool, dict[str, Any]]:
         """Set the fitted attributes; return if they converged, and the optimiser."""
 
     @abstractmethod

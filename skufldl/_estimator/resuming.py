@@ -4,9 +4,9 @@ from functools import partial
 from typing import ClassVar
 
 from skufldl._core.arrays import Array, moved_beside, namespace, place_of
-from skufldl._core.streams import Lesson, Start
 from skufldl._estimator.checkpoint import Checkpoint
 from skufldl._estimator.moving import converted
+from skufldl._estimator.request import FitRequest, Start
 from skufldl._estimator.screening import have_other_units
 from skufldl._estimator.settings import has_changed
 
@@ -44,22 +44,22 @@ class ResumingMixin:
         is_trained = hasattr(self, "_checkpoint")
         return not is_trained or checkpoint.differs_from(self._public_weights())
 
-    def _start(self, lesson: Lesson, checkpoint: Checkpoint) -> Start:
+    def _start(self, request: FitRequest, checkpoint: Checkpoint) -> Start:
         """Return what to go on from. The public weights overrule the checkpoint."""
-        self._check_weights(lesson.rows.data.shape[1])
+        self._check_weights(request.rows.data.shape[1])
         is_edited = self._is_edited(checkpoint)
-        before = checkpoint.stream.moments or lesson.moments
-        has_moved = have_other_units(before, lesson.moments)
+        before = checkpoint.stream.moments or request.moments
+        has_moved = have_other_units(before, request.moments)
         # Edited weights may be meant for the new units already.
-        if has_moved and not (is_edited and self._suits(lesson)):
+        if has_moved and not (is_edited and self._suits(request)):
             return Start({}, _STEPS_WHEN_REBUILT, before)
         if is_edited:
-            return Start({}, _STEPS_WHEN_REBUILT, lesson.moments)
-        # A stream goes on at the pace that it had reached. A fit has time to settle.
-        n_steps = max(self.n_iter_ * lesson.is_partial, _STEPS_WHEN_REBUILT)
-        return Start(checkpoint.optimizer, n_steps, lesson.moments)
+            return Start({}, _STEPS_WHEN_REBUILT)
+        # A stream goes on at the rates that it had reached. A fit has time to settle.
+        n_steps = max(self.n_iter_ * request.is_partial, _STEPS_WHEN_REBUILT)
+        return Start(checkpoint.optimizer, n_steps)
 
-    def _suits(self, lesson: Lesson) -> bool:
+    def _suits(self, request: FitRequest) -> bool:
         """Tell whether the weights, as they are, are in the units of these rows."""
         return True
 

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable
 from typing import Any, SupportsIndex, TypeAlias
 
-from skufldl._core.streams import NEVER
+from skufldl._core.data.stream import NEVER
 from skufldl._estimator.moving import converted
 from skufldl._estimator.settings import settings_in
 
@@ -28,6 +28,7 @@ def _from_format_1(state: State) -> None:
         stream = dict(stream)
         n_at_start, is_provisional = map(stream.pop, ("n_at_start", "is_provisional"))
         is_young = is_provisional and n_at_start < 1024
+        stream["n_learned"], stream["buffer"] = map(stream.pop, ("n_taught", "held"))
         stream["next_start"] = 2 * n_at_start if is_young else NEVER
         state["_checkpoint"] = {"stream": stream}
     if any(name.endswith("_") for name in state):

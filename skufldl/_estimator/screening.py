@@ -5,19 +5,15 @@ import math
 from sklearn.base import BaseEstimator
 
 from skufldl._core.arrays import squared_norm
-from skufldl._core.blocks import Rows
-from skufldl._core.moments import Moments, merge_moments
-from skufldl._core.outliers import (
-    MIN_BULK_ROWS,
-    Bulk,
-    bound_outliers,
-    find_bulk,
-)
+from skufldl._core.data.moments import Moments, merge_moments
+from skufldl._core.data.outliers import MIN_BULK_ROWS, Bulk, bound_outliers, find_bulk
+from skufldl._core.data.rows import Rows
+from skufldl._core.data.units import spread_of
 from skufldl._estimator.base import warn
-from skufldl._estimator.validation import spread_of
 
 # The spread of fewer rows than this may be off by chance.
 MIN_ROWS_TO_JUDGE = 100
+# Fewer rows than this may be quiet by chance, and do little harm.
 _MIN_ROWS_TO_SKIP = 20
 # Photographs differ in contrast by up to about these factors. A quieter batch would
 # overturn an autoencoder's biases, and a louder one every "auto" setting.
@@ -35,16 +31,16 @@ def screen_rows(
 ) -> tuple[Rows, Moments]:
     """Return the rows with their outliers pulled in, and their moments then."""
     bulk = find_bulk(rows) if bulk is None else bulk
-    rows, moments, n_outliers, is_wild = bound_outliers(rows, bulk)
+    rows, moments, n_outliers, is_extreme = bound_outliers(rows, bulk)
     spread_of(moments.variance)
-    if bulk.has_far_crowd:
+    if bulk.has_common_sentinel:
         warn(
             estimator,
             f"found about a tenth of the rows or more {bulk.radius / bulk.median:.0f} "
             "times as far out as the rest. They are too many to be outliers, and set "
             "the scale; check X for sentinels and mixed units.",
         )
-    if is_wild:
+    if is_extreme:
         warn(
             estimator,
             f"found {n_outliers} {'row' if n_outliers == 1 else 'rows'} of "
@@ -64,7 +60,7 @@ def screen_batch(
     bulk = Bulk.implied_by(before)
     if len(rows) < MIN_BULK_ROWS:
         return screen_rows(estimator, rows, bulk)
-    own = find_bulk(rows, bulk.reach)
+    own = find_bulk(rows, bulk.cutoff)
     rows, batch = screen_rows(estimator, rows, own)
     if n_seen < MIN_ROWS_TO_JUDGE:
         return rows, batch
@@ -97,13 +93,13 @@ def screen_for_covariance(
 ) -> tuple[Rows, Moments]:
     """Screen rows for a statistic that their order and their tails cannot mislead.
 
-    Only wild rows are pulled in, and only a batch that dwarfs all before it is refused.
+    Only extreme rows are pulled in. Only a batch that dwarfs all before it is refused.
     """
     bulk, n_seen = find_bulk(rows).widened(), 0 if before is None else before.counts[0]
     if before is None or n_seen < MIN_BULK_ROWS or not before.variance:
         return screen_rows(estimator, rows, bulk)
     earlier = Bulk.implied_by(before).widened()
-    bulk = bulk.widened(earlier.reach) if len(rows) >= MIN_BULK_ROWS else earlier
+    bulk = bulk.widened(earlier.cutoff) if len(rows) >= MIN_BULK_ROWS else earlier
     rows, batch = screen_rows(estimator, rows, bulk)
     growth = merge_moments(before, batch).variance / before.variance
     if n_seen >= _ROWS_TO_TRUST and growth > _DWARFING:

@@ -1,9 +1,8 @@
-"""Check the data that estimators are given, and keep them whole if it fails."""
+"""Check the data that estimators are given."""
 
 import math
 from collections import deque
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -15,10 +14,6 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from skufldl._core.arrays import Array, cast, float_dtype, namespace, place_of, to_numpy
 from skufldl._estimator.lazy import check_not_lazy_frame, map_rows, stand_in
-from skufldl._estimator.settings import remember_settings
-
-# Penalties scale with up to the fourth power of the spread, which must stay finite.
-_MAX_SPREAD = 1e70
 
 
 def _holds_wrappers(X: Sequence[Any]) -> bool:
@@ -118,17 +113,6 @@ def check_sample_weight(sample_weight: Any, X: Any, n_rows: int) -> np.ndarray:
     return weights
 
 
-def spread_of(variance: float) -> float:
-    """Return the data's typical deviation, or 1 if it has none."""
-    spread = math.sqrt(variance) if variance else 1.0
-    if not 1 / _MAX_SPREAD < spread < _MAX_SPREAD:
-        raise ValueError(
-            f"The spread of X is {spread:.3g}, outside {1 / _MAX_SPREAD:.0e} to "
-            f"{_MAX_SPREAD:.0e}; rescale it first."
-        )
-    return spread
-
-
 def check_same_library(X: Array, fitted: Array, method: str) -> None:
     """Require `X` to be in the library, and on the device, of a fitted array."""
     places = [place_of(X), place_of(fitted)]
@@ -146,22 +130,3 @@ def check_same_library(X: Array, fitted: Array, method: str) -> None:
 def fitted_beside(X: Array, *fitted: Array) -> list[Array]:
     """Return fitted arrays in the float dtype of `X`."""
     return [cast(part, float_dtype(X)) for part in fitted]
-
-
-@contextmanager
-def unchanged_on_failure(estimator: BaseEstimator) -> Iterator[None]:
-    """Restore the estimator's attributes if the block raises or is interrupted."""
-    before = dict(vars(estimator))
-    try:
-        yield
-    except BaseException:
-        estimator.__dict__ = before
-        raise
-
-
-@contextmanager
-def fitting(estimator: BaseEstimator) -> Iterator[None]:
-    """Wrap a `fit`: undo it if it fails, and otherwise note its settings."""
-    with unchanged_on_failure(estimator):
-        yield
-        remember_settings(estimator)

@@ -3,14 +3,13 @@
 from typing import ClassVar
 
 from skufldl._core.arrays import Array
-from skufldl._core.backprop import Weights
-from skufldl._core.preconditioning import SAMPLE_ROWS
-from skufldl._core.streams import Lesson
-from skufldl._estimator.learner import Learner
+from skufldl._core.networks.layers import Weights
+from skufldl._estimator.request import FitRequest
+from skufldl._estimator.streaming import StreamingLearner
 from skufldl._estimator.validation import fitted_beside
 
 
-class Autoencoder(Learner):
+class Autoencoder(StreamingLearner):
     """Base of the learners that have an encoder and a decoder, each with a bias."""
 
     intercept_: Array
@@ -24,8 +23,12 @@ class Autoencoder(Learner):
         "decoder_intercept_": "d",
     }
 
-    def _suits(self, lesson: Lesson) -> bool:
-        return self._explained(lesson.rows.sample(SAMPLE_ROWS, lesson.rng)) > 0
+    def _suits(self, request: FitRequest) -> bool:
+        return self._explained_in_sample(request) > 0
+
+    def _set_weights(self, weights: Weights) -> None:
+        for name, part in zip(self._weight_names, weights, strict=True):
+            setattr(self, name, part)
 
     def _weights(self, X: Array) -> Weights:
         """Return the fitted weights in the float dtype of `X`."""

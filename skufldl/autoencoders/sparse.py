@@ -1,26 +1,32 @@
 """The sparse autoencoder."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from skufldl._core.arrays import Array, as_float64, namespace
-from skufldl._core.autoencoder_training import (
-    STREAM_PACE,
+from skufldl._core.arrays import Array, as_float64, float_dtype, namespace
+from skufldl._core.data.moments import Moments
+from skufldl._core.data.open import open_rows
+from skufldl._core.data.rows import Rows
+from skufldl._core.data.stream import UpdateSchedule
+from skufldl._core.data.units import Units
+from skufldl._core.networks.layers import Weights, sigmoid_layer
+from skufldl._core.networks.sigmoid import AutoencoderProblem
+from skufldl._core.networks.sigmoid_training import (
+    STREAM_SCHEDULE,
     follow_stream,
     initial_weights,
     train_autoencoder,
     with_fitted_decoder,
 )
-from skufldl._core.backprop import AutoencoderProblem, sigmoid_layer
-from skufldl._core.blocks import Rows, open_rows
-from skufldl._core.moments import Moments, standardize
-from skufldl._core.preconditioning import SAMPLE_ROWS, PrincipalAxes
-from skufldl._core.progress import Objective, Report
-from skufldl._core.streams import Lesson, Pace, Start
+from skufldl._core.objective import Objective
+from skufldl._core.pca import SAMPLE_ROWS, PrincipalAxes
+from skufldl._core.ufldl import SCIPY_METHODS, random_weights, train_with_scipy
 from skufldl._estimator.parameters import check_integer, check_number, check_option
+from skufldl._estimator.request import FitRequest
 from skufldl._estimator.screening import MIN_ROWS_TO_JUDGE
-from skufldl._estimator.validation import fitted_beside, spread_of
+from skufldl._estimator.validation import fitted_beside
 from skufldl.autoencoders._base import Autoencoder
 
 # Scalers overshoot [0, 1] by rounding. Data that varies less than this is all slack.
@@ -79,8 +85,11 @@ class SparseAutoencoder(Autoencoder):
         so "auto" settles on one value for each.
     output_activation : {"auto", "sigmoid", "linear"}, default="auto"
         The output function ``f``. "auto" takes a sigmoid for data within [0, 1].
+    fit_solver : {"auto", "lbfgs", "cg"}, default="auto"
+        "auto" is a preconditioned L-BFGS. The others are the UFLDL exercise: SciPy's
+        optimiser from small random weights, which is many times slower.
     max_iter : int, default=1000
-        Most L-BFGS iterations.
+        Most iterations of the solver.
     tol : float, default=2e-3
         Stop when the later half of the iterations lowered the objective by less than
         this share. 0 runs `max_iter` iterations, and never warns about it.
@@ -142,6 +151,7 @@ class SparseAutoencoder(Autoencoder):
         sparsity_weight: float | str = "auto",
         weight_decay: float | str = "auto",
         output_activation: str = "auto",
+        fit_solver: str = "auto",
         max_iter: int = 1000,
         tol: float = 2e-3,
         warm_start: bool = False,
@@ -154,6 +164,7 @@ class SparseAutoencoder(Autoencoder):
         self.sparsity_weight = sparsity_weight
         self.weight_decay = weight_decay
         self.output_activation = output_activation
+        self.fit_solver = fit_solver
         self.max_iter = max_iter
         self.tol = tol
         self.warm_start = warm_start
@@ -170,12 +181,13 @@ class SparseAutoencoder(Autoencoder):
         check_option(
             "output_activation", self.output_activation, "auto", "sigmoid", "linear"
         )
+        check_option("fit_solver", self.fit_solver, "auto", *SCIPY_METHODS)
 
     def _remedy_for_triviality(self) -> str:
         return "lower weight_decay and sparsity_weight or set them to 'auto'"
 
-    def _pace(self) -> Pace:
-        return STREAM_PACE
+    def _update_schedule(self) -> UpdateSchedule:
+        return STREAM_SCHEDULE
 
     def _check_batch(self, moments: Moments, n_seen: int) -> None:
         is_settled = self.output_activation == "auto" and n_seen >= MIN_ROWS_TO_JUDGE
@@ -183,47 +195,44 @@ class SparseAutoencoder(Autoencoder):
         if output == "sigmoid":
             _check_sigmoid_reaches(moments)
 
-    def _fit(
-        self, lesson: Lesson, start: Start | None, report: Report
-    ) -> tuple[bool, dict[str, Any]]:
-        rows, moments, rng = lesson.rows, lesson.moments, lesson.rng
-        mean, scale = moments.mean, spread_of(moments.variance)
+    def _host_only_options(self) -> dict[str, bool]:
+        return {"fit_solver": self.fit_solver != "auto"}
+
+    def _fit(self, request: FitRequest) -> tuple[bool, dict[str, Any]]:
+        start, units, options = request.start, request.units, request.options
         k = int(self.n_components) if start is None else self._n_features_out
         self._check_size(k, n_products=k)
-        has_moved = start is not None and start.moments is not moments
-        was_sigmoid = self._choose_output(moments, start is not None and not has_moved)
-        dtype = namespace(rows.data).float32
-        prepare = partial(standardize, mean=mean, scale=scale, dtype=dtype)
-        standard_rows = rows.prepared(prepare).cached()
-        axes = PrincipalAxes(standard_rows.sample(SAMPLE_ROWS, rng).gather(), rng, k)
-        self._choose_penalties(mean, scale, axes, k)
-        problem = self._problem(mean, scale)
-        if start is None:
-            weights = initial_weights(problem, k, axes, rng)
+        old_moments = start and start.old_moments
+        was_sigmoid = self._choose_output(
+            request.moments, bool(start and not old_moments)
+        )
+        rows, rng = request.standard_rows.cached(), options.rng
+        axes = PrincipalAxes(rows.sample(SAMPLE_ROWS, rng).gather(), rng, k)
+        self._choose_penalties(units, axes, k)
+        problem = self._problem(units)
+        train: Callable[..., tuple[Weights, bool]]
+        if self.fit_solver == "auto":
+            draw = partial(initial_weights, problem, k, axes)
+            is_cold = start is None and not request.is_partial
+            train = partial(train_autoencoder, problem, axes, is_cold=is_cold)
         else:
-            before = replace(
-                problem,
-                sigmoid_output=was_sigmoid,
-                mean=start.moments.mean,
-                scale=spread_of(start.moments.variance),
-            )
-            weights = before.to_standard_units(self._weights(mean))
-            if has_moved or was_sigmoid != problem.sigmoid_output:
-                weights = with_fitted_decoder(problem, weights, axes.sample)
+            draw = partial(random_weights, k, self.n_features_in_)
+            train = partial(train_with_scipy, self.fit_solver, problem)
 
-        n_trained = getattr(self, "n_iter_", 0) if lesson.resume else 0
-        follow = partial(follow_stream, n_trained=n_trained)
-        train = follow if lesson.is_partial else train_autoencoder
-        weights, converged = train(
-            problem, lesson._replace(rows=standard_rows), axes, weights,
-            lambda objective: report(objective.scaled(scale**2)),
-        )  # fmt: skip
-        (
-            self.components_,
-            self.intercept_,
-            self.decoder_components_,
-            self.decoder_intercept_,
-        ) = problem.to_original_units(weights, rows.first().dtype)
+        if start is None:
+            weights = draw(rng)
+        else:
+            old_units = Units.of(old_moments) if old_moments else units
+            before = replace(problem, sigmoid_output=was_sigmoid, units=old_units)
+            weights = before.to_standard_units(self._weights(units.mean))
+            if old_moments or was_sigmoid != problem.sigmoid_output:
+                weights = with_fitted_decoder(problem, weights, axes.sample)
+        if request.is_partial:
+            n_trained = getattr(self, "n_iter_", 0) if start else 0
+            train = partial(follow_stream, train, request.n_seen, n_trained)
+        weights, converged = train(rows, weights, options)
+        dtype = float_dtype(request.rows.data)
+        self._set_weights(problem.to_original_units(weights, dtype))
         return converged, {}
 
     def _choose_output(self, moments: Moments, goes_on: bool) -> bool:
@@ -240,10 +249,8 @@ class SparseAutoencoder(Autoencoder):
             self.output_activation_ = "sigmoid" if is_sigmoid else "linear"
         return (before or self.output_activation_) == "sigmoid"
 
-    def _choose_penalties(
-        self, mean: Array, scale: float, axes: PrincipalAxes, k: int
-    ) -> None:
-        target = float(self.sparsity_target)
+    def _choose_penalties(self, units: Units, axes: PrincipalAxes, k: int) -> None:
+        (mean, scale), target = units, float(self.sparsity_target)
         variance_per_unit = scale**2 * axes.leading_variance(k) / k
         if self.sparsity_weight == "auto":
             self.sparsity_weight_ = _AUTO_SPARSITY * variance_per_unit / target
@@ -265,17 +272,16 @@ class SparseAutoencoder(Autoencoder):
         )
         self.weight_decay_ = decoder_decay * slope**2
 
-    def _problem(self, mean: Array = 0.0, scale: float = 1.0) -> AutoencoderProblem:
+    def _problem(self, units: Units) -> AutoencoderProblem:
         """Return the fitted objective, for rows standardised in this way."""
-        is_sigmoid = self.output_activation_ == "sigmoid"
+        is_sigmoid, scale = self.output_activation_ == "sigmoid", units.scale
         return AutoencoderProblem(
             float(self.sparsity_target),
             self.sparsity_weight_ / scale**2,
             self.encoder_weight_decay_ / scale**4,
             self.weight_decay_ / (scale**2 if is_sigmoid else 1.0),
             is_sigmoid,
-            mean,
-            scale,
+            units,
         )
 
     def _transform(self, rows: Rows) -> Array:
@@ -284,10 +290,10 @@ class SparseAutoencoder(Autoencoder):
         return rows.stack(encode, self._n_features_out)
 
     def _decode(self, codes: Array) -> Array:
-        decode = partial(self._problem().output, self._weights(codes))
+        decode = partial(self._problem(Units()).output, self._weights(codes))
         with open_rows(codes, self.n_jobs) as rows:
             return rows.stack(decode, self.n_features_in_)
 
     def _objective(self, rows: Rows) -> Objective:
         weights = self._weights(as_float64(rows.first()))
-        return self._problem().evaluate(weights, rows).objective
+        return self._problem(Units()).evaluate(weights, rows).objective

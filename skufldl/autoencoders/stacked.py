@@ -12,28 +12,24 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
 
 from skufldl._core.arrays import float_dtype
-from skufldl._core.blocks import Rows, open_rows
-from skufldl._core.column_units import column_units
-from skufldl._core.moments import standardize
-from skufldl._core.outliers import Bulk, bound_outliers, find_bulk
-from skufldl._core.progress import Report
-from skufldl._core.softmax_network import (
+from skufldl._core.data.column_units import column_units
+from skufldl._core.data.open import open_rows
+from skufldl._core.data.outliers import Bulk, bound_outliers, find_bulk
+from skufldl._core.data.rows import Rows
+from skufldl._core.data.units import Units
+from skufldl._core.networks.softmax import (
     Layer,
     activations,
     label_entropy,
     train_network,
 )
+from skufldl._core.objective import FitOptions, Report
 from skufldl._estimator.base import IterativeMixin, RowTransformer, warn
 from skufldl._estimator.lazy import lazy_on_dask
 from skufldl._estimator.models import flat_steps
 from skufldl._estimator.parameters import check_number, check_option, clone_nested
-from skufldl._estimator.validation import (
-    check_rows,
-    fitted_beside,
-    fitting,
-    flatten_patches,
-    spread_of,
-)
+from skufldl._estimator.rollback import fitting
+from skufldl._estimator.validation import check_rows, fitted_beside, flatten_patches
 from skufldl.autoencoders.sparse import SparseAutoencoder
 
 # Each over the number of labelled rows. The first layer's was tuned on MNIST, and how
@@ -301,24 +297,23 @@ class StackedAutoencoderClassifier(
         if n_outliers:
             limit = _MAX_RADII * bulk.radius
             rows = rows.prepared(Bulk(bulk.centre, limit, limit).pull_in)
-        mean, spread = moments.mean * units, spread_of(moments.variance)
-        rows = rows.prepared(
-            partial(standardize, mean=moments.mean, scale=spread, dtype=np.float32)
+        inner = Units.of(moments)
+        rows, both = (
+            inner.standardize(rows),
+            Units(inner.mean * units, inner.scale * units),
         )
-        scale = spread * units
         self.weight_decay_ = self._choose_decays(len(layers), n_frozen, len(rows))
         first_decay, *decays = self.weight_decay_[n_frozen:].tolist()
-        first = weights * scale, bias + weights @ mean
+        first = both.layer_to_standard(weights, bias)
         if is_scaled:  # Weights that are all zero would sit on a saddle.
             unseen = np.maximum(0, 1 - (units / (_FAINT_COLUMN * units.max())) ** 2)
             first[0][...] += rng.normal(0, np.sqrt(unseen / len(units)), weights.shape)
-        ((weights, bias), *upper), converged = train_network(
+        (first, *upper), converged = train_network(
             [first, *upper],
-            [first_decay if is_scaled else first_decay / scale**2, *decays],
-            rows.cached(), labels, self.max_iter, self.tol, rng, report,
+            [first_decay if is_scaled else first_decay / both.scale**2, *decays],
+            rows.cached(), labels, FitOptions(self.max_iter, self.tol, rng, report),
         )  # fmt: skip
-        weights = (weights.astype(np.float64) / scale).astype(dtype)
-        layers = [*frozen, (weights, bias - weights @ mean), *upper]
+        layers = [*frozen, both.layer_to_original(*first, dtype), *upper]
         self.coefs_ = [weights.astype(dtype) for weights, _ in layers]
         self.intercepts_ = [bias.astype(dtype) for _, bias in layers]
         return converged

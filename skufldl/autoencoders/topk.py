@@ -13,37 +13,39 @@ from skufldl._core.arrays import (
     as_float64,
     beside,
     cast,
+    float_dtype,
     namespace,
     stack_rows,
     to_csr,
     unit_rows,
 )
-from skufldl._core.backprop import Weights
-from skufldl._core.blocks import Rows
-from skufldl._core.moments import Moments, standardize
-from skufldl._core.progress import Objective, Report
-from skufldl._core.streams import Lesson, Pace, Start
-from skufldl._core.topk_network import count_firings, encode, mean_error
-from skufldl._core.topk_training import (
-    TopKTrainer,
-    copy_of,
-    initial_state,
-    state_from_weights,
-)
+from skufldl._core.data.moments import Moments
+from skufldl._core.data.rows import Rows
+from skufldl._core.data.stream import UpdateSchedule
+from skufldl._core.data.units import Units
+from skufldl._core.networks.layers import Weights
+from skufldl._core.objective import Objective
+from skufldl._core.topk.network import count_firings, encode, mean_error
+from skufldl._core.topk.selection import RowTopK
+from skufldl._core.topk.state import copy_of, initial_state, state_from_weights
+from skufldl._core.topk.training import TopKTrainer
 from skufldl._estimator.base import warn
+from skufldl._estimator.checkpoint import Checkpoint
 from skufldl._estimator.lazy import lazy_on_dask
 from skufldl._estimator.parameters import (
     check_integer,
     check_nonzero_count,
     check_option,
 )
+from skufldl._estimator.request import FitRequest, Start
 from skufldl._estimator.screening import have_other_units
 from skufldl._estimator.settings import has_changed
-from skufldl._estimator.validation import as_array, spread_of
+from skufldl._estimator.validation import as_array
 from skufldl.autoencoders._base import Autoencoder
 
 # On more rows, the firings seen in training save a further pass.
 _MAX_COUNTED_ROWS = 20_000
+# A few dead latents are usual, and cost little.
 _DEAD_SHARE_TO_WARN = 0.1
 _MAX_CHANNELS = 4  # A longer last axis is a token's width.
 # With this, a few passes over a few hundred rows or more come near to `fit`.
@@ -78,6 +80,13 @@ def _by_token(method: Callable[[Any], Array], X: Any, width: int) -> Array:
     rows, leading = _token_rows(as_array(X), width)
     result = method(rows)
     return _reshaped(result, *leading, result.shape[1]) if leading else result
+
+
+def _in_original_units(weights: Weights, request: FitRequest) -> Weights:
+    encoder, bias, decoder, centre = map(as_float64, weights)
+    units, dtype = request.units, float_dtype(request.rows.data)
+    parts = encoder, units.scale * bias, unit_rows(decoder), units.to_original(centre)
+    return Weights(*(cast(part, dtype) for part in parts))
 
 
 class TopKAutoencoder(Autoencoder):
@@ -238,46 +247,50 @@ class TopKAutoencoder(Autoencoder):
             X, _ = _token_rows(X, getattr(self, "n_features_in_", 0))
         return super()._open(X, method, reset)
 
-    def _pace(self) -> Pace:
-        return Pace(int(self.batch_size), _REPLAY)
+    def _update_schedule(self) -> UpdateSchedule:
+        return UpdateSchedule(int(self.batch_size), _REPLAY)
 
-    def _fit(
-        self, lesson: Lesson, start: Start | None, report: Report
-    ) -> tuple[bool, dict[str, Any]]:
-        rows, rng, xp = lesson.rows, lesson.rng, namespace(lesson.rows.data)
-        k = self._choose_sizes(lesson.n_expected, start is not None)
-        count = self.n_nonzero_coefs_
-        units, state = lesson.moments, None
-        if start is not None and start.optimizer:
-            # The state is in standard units, which hold until the rows drift from them.
-            kept = Moments(*start.optimizer["units"])
-            if not have_other_units(kept, units):
-                units, state = kept, copy_of(start.optimizer["state"])
-        mean, scale = units.mean, spread_of(units.variance)
-        standard = rows.prepared(
-            partial(standardize, mean=mean, scale=scale, dtype=xp.float32)
-        )
+    def _start(self, request: FitRequest, checkpoint: Checkpoint) -> Start:
+        start = super()._start(request, checkpoint)
+        # The optimiser keeps its standard units until the rows drift from them.
+        kept = start.optimizer.get("moments")
+        has_drifted = kept and have_other_units(Moments(*kept), request.moments)
+        return start._replace(optimizer={}) if has_drifted else start
+
+    def _choose_units(self, request: FitRequest) -> Units:
+        optimizer = request.start.optimizer if request.start else {}
+        return Units.of(Moments(*optimizer.get("moments", request.moments)))
+
+    def _fit(self, request: FitRequest) -> tuple[bool, dict[str, Any]]:
+        start, rows, rng = request.start, request.standard_rows, request.options.rng
+        k = self._choose_sizes(request.n_expected, start is not None)
+        selection = RowTopK(self.n_nonzero_coefs_)
+        optimizer: dict[str, Any] = {"moments": tuple(request.moments)}
         if start is None:
-            state = initial_state(standard, k, count, rng)
-        elif state is None:
-            weights = self._standard_weights(start.moments)
-            state = state_from_weights(standard, weights, count, start.n_steps, rng)
-        trainer = TopKTrainer(state, count, rng)
-        converged = trainer.learn(
-            lesson._replace(rows=standard),
-            int(self.batch_size),
-            lambda objective: report(objective.scaled(scale**2)),
-        )
-        self._adopt(trainer.weights(), mean, scale, rows.first().dtype)
-        state = trainer.state
-        if lesson.is_partial or (len(rows) > _MAX_COUNTED_ROWS and state["steps"]):
-            frequency = beside(mean, state["frequency"].copy())
+            state = initial_state(rows, k, selection, rng)
+        elif start.optimizer:
+            optimizer, state = start.optimizer, copy_of(start.optimizer["state"])
         else:
-            firings = count_firings(rows, self._weights(rows.data), count)
+            weights = self._standard_weights(start.old_moments or request.moments)
+            state = state_from_weights(rows, weights, selection, rng)
+            optimizer["n_steps"] = start.n_steps
+        trainer = TopKTrainer(state, optimizer, selection, rng)
+        converged = trainer.learn(rows, int(self.batch_size), request.options)
+        self._set_weights(_in_original_units(trainer.weights(), request))
+        self._measure_frequency(request, trainer, selection)
+        return converged, optimizer | trainer.counts | {"state": trainer.state}
+
+    def _measure_frequency(
+        self, request: FitRequest, trainer: TopKTrainer, selection: RowTopK
+    ) -> None:
+        rows = request.rows
+        if request.is_partial or (len(rows) > _MAX_COUNTED_ROWS and trainer.n_steps):
+            frequency = beside(request.units.mean, trainer.state["frequency"].copy())
+        else:
+            firings = count_firings(rows, self._weights(rows.data), selection)
             frequency = as_float64(firings) / len(rows)
         self.activation_frequency_ = frequency
-        self.n_dead_ = int(xp.count_nonzero(frequency == 0))
-        return converged, {"units": tuple(units), "state": state}
+        self.n_dead_ = int(namespace(frequency).count_nonzero(frequency == 0))
 
     def _choose_sizes(self, n_rows: int, resume: bool) -> int:
         """Set `n_nonzero_coefs_`, and return the number of latents."""
@@ -304,18 +317,10 @@ class TopKAutoencoder(Autoencoder):
         return self._choose_count(k, d)
 
     def _standard_weights(self, moments: Moments) -> Weights:
-        """Undo `_adopt`, for rows with these moments."""
-        encoder, encoder_bias, decoder, decoder_bias = self._weights(moments.mean)
-        scale = spread_of(moments.variance)
-        centre = (decoder_bias - moments.mean) / scale
-        return Weights(encoder, encoder_bias / scale, decoder, centre)
-
-    def _adopt(self, weights: Weights, mean: Array, scale: float, dtype: Any) -> None:
-        encoder, encoder_bias, decoder, decoder_bias = map(as_float64, weights)
-        self.components_ = cast(encoder, dtype)
-        self.intercept_ = cast(scale * encoder_bias, dtype)
-        self.decoder_components_ = cast(unit_rows(decoder), dtype)
-        self.decoder_intercept_ = cast(mean + scale * decoder_bias, dtype)
+        """Undo `_in_original_units`, for rows with these moments."""
+        encoder, bias, decoder, centre = self._weights(moments.mean)
+        units = Units.of(moments)
+        return Weights(encoder, bias / units.scale, decoder, units.to_standard(centre))
 
     def _warn_of_unused_components(self, optimizer: dict[str, Any]) -> None:
         k = self._n_features_out
@@ -328,7 +333,8 @@ class TopKAutoencoder(Autoencoder):
 
     def _transform(self, rows: Rows) -> Array:
         k = self._n_features_out
-        codes = partial(encode, weights=self._weights(rows.data), count=self._count())
+        weights, selection = self._weights(rows.data), RowTopK(self._count())
+        codes = partial(encode, weights=weights, selection=selection)
         if self.sparse_output:
             return stack_rows(list(rows.map(lambda X: to_csr(codes(X)), k)))
         return rows.stack(codes, k)
@@ -340,5 +346,5 @@ class TopKAutoencoder(Autoencoder):
         return rows
 
     def _objective(self, rows: Rows) -> Objective:
-        error = mean_error(rows, self._weights(rows.data), self._count())
+        error = mean_error(rows, self._weights(rows.data), RowTopK(self._count()))
         return Objective.of(error, 0.0, 0.0)

@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -25,26 +25,25 @@ from skufldl._core.arrays import (
     unit_rows,
     widest_float,
 )
-from skufldl._core.blocks import Rows, open_rows
-from skufldl._core.coding import (
-    CODING_BLOCK_ROWS,
-    coding_objective,
-    make_solver,
-    skipping_missing,
-)
-from skufldl._core.dictionary_learning import DictionaryLearner
-from skufldl._core.dictionary_updates import Update, ridge_solution
-from skufldl._core.moments import Moments, measure_moments, standardize
-from skufldl._core.penalty import Penalty
-from skufldl._core.progress import Objective, Report
-from skufldl._core.streams import Lesson, Pace, Start
-from skufldl._core.threads import Workers
+from skufldl._core.coding.learning import Strategy, learn_dictionary
+from skufldl._core.coding.objective import CODING_BLOCK_ROWS, coding_objective
+from skufldl._core.coding.penalties import Penalty
+from skufldl._core.coding.solvers import Encode, Solver
+from skufldl._core.data.moments import Moments, measure_moments
+from skufldl._core.data.open import open_rows
+from skufldl._core.data.rows import Rows
+from skufldl._core.data.stream import UpdateSchedule
+from skufldl._core.data.threads import Workers
+from skufldl._core.data.units import Units, spread_of
+from skufldl._core.objective import Objective
+from skufldl._core.ufldl import SCIPY_METHODS, with_recipe
 from skufldl._estimator.base import warn
 from skufldl._estimator.derived import derived
-from skufldl._estimator.learner import Learner
 from skufldl._estimator.parameters import check_integer, check_number, check_option
+from skufldl._estimator.request import FitRequest
 from skufldl._estimator.settings import has_changed
-from skufldl._estimator.validation import check_floats, fitted_beside, spread_of
+from skufldl._estimator.streaming import StreamingLearner
+from skufldl._estimator.validation import check_floats, fitted_beside
 
 # Single precision cannot certify a smaller duality gap than about this.
 _FLOAT32_GAP = 1e-4
@@ -52,12 +51,13 @@ _FLOAT32_GAP = 1e-4
 _MAX_DEFAULT_ATOMS = 256
 # With this, a few passes over a few hundred rows or more come near to `fit`.
 _REPLAY = 13
+# Enough for every atom of a default dictionary to get some rows.
 _AUTO_BATCH_ROWS = 1024
-# Where rows are few, a batch is a share of them, if it has this many, and per atom.
+# Where rows are few, a pass has this many batches, but none below these two sizes.
 _BATCHES_PER_PASS, _MIN_BATCH_ROWS, _BATCH_ROWS_PER_ATOM = 4, 256, 8
 
 
-class Coder(Learner):
+class Coder(StreamingLearner):
     """Base of the estimators whose code minimises an error plus a penalty."""
 
     alpha: float | str
@@ -71,7 +71,6 @@ class Coder(Learner):
     sparse_output: bool
     mean_: Array
 
-    _unit_norm_update: Update
     # The parameters that `alpha_` follows.
     _alpha_settings: tuple[str, ...]
 
@@ -87,7 +86,7 @@ class Coder(Learner):
         check_number("epsilon", self.epsilon)
         check_number("weight_decay", self.weight_decay, None, zero=False)
         check_option("center", self.center, "auto", True, False)
-        check_option("fit_solver", self.fit_solver, "auto", "cg", "lbfgs")
+        check_option("fit_solver", self.fit_solver, "auto", *SCIPY_METHODS)
         check_integer("batch_size", self.batch_size, "auto")
         check_number("transform_tol", self.transform_tol, zero=False, below=1)
         check_option("sparse_output", self.sparse_output, True, False)
@@ -118,52 +117,44 @@ class Coder(Learner):
     def _has_given_penalty(self) -> bool:
         return self.alpha != "auto"
 
-    def _pace(self) -> Pace:
+    def _update_schedule(self) -> UpdateSchedule:
         size = _AUTO_BATCH_ROWS if self.batch_size == "auto" else int(self.batch_size)
-        return Pace(size, _REPLAY)
+        return UpdateSchedule(size, _REPLAY)
 
-    def _fit(
-        self, lesson: Lesson, start: Start | None, report: Report
-    ) -> tuple[bool, dict[str, Any]]:
-        xp, example = namespace(lesson.rows.data), lesson.rows.first()
-        atoms = self._given_dictionary(example, lesson.resume)
-        n_atoms = self._count_atoms(None if atoms is None else atoms.shape[0], lesson)
+    def _fit(self, request: FitRequest) -> tuple[bool, dict[str, Any]]:
+        start, options, example = request.start, request.options, request.rows.first()
+        xp, atoms = namespace(example), self._given_dictionary(example, bool(start))
+        n_atoms = self._count_atoms(None if atoms is None else atoms.shape[0], request)
         self._check_size(n_atoms, n_products=n_atoms)
-        scale = self._choose_units(lesson)
         state = {} if start is None else start.optimizer or {"n_steps": start.n_steps}
-        if atoms is not None and lesson.max_iter == 0:
+        if atoms is not None and options.max_iter == 0:
             self.components_ = xp.asarray(atoms, copy=True)
             return True, state
 
-        prepare = partial(standardize, mean=self.mean_, scale=scale, dtype=xp.float32)
-        rows = lesson.rows.prepared(prepare)
-        if atoms is None:
-            atoms = self._initial_atoms(rows, n_atoms, lesson.rng)
-        elif self.weight_decay is None:
-            atoms = unit_rows(as_float64(atoms))
+        rows, scale = request.standard_rows, request.units.scale
         decay = (self.weight_decay or 0.0) / scale**2
-        learner = DictionaryLearner(
-            cast(atoms, xp.float32),
-            state,
-            self._penalty(n_atoms, self.alpha_).in_units_of(scale),
-            ridge_solution(decay) if decay else self._unit_norm_update,
-            decay,
-            None if self.fit_solver == "auto" else self.fit_solver,
-        )
-        converged = learner.learn(
-            lesson._replace(rows=rows),
-            self._batch_rows(n_atoms, lesson),
-            lambda terms: report(terms.scaled(scale**2)),
-        )
-        atoms = cast(learner.result, example.dtype)
+        penalty = self._penalty(n_atoms, self.alpha_).in_units_of(scale)
+        strategy = with_recipe(self._strategy(penalty), self.fit_solver, decay)
+        if atoms is None:
+            atoms = strategy.draw_atoms(rows, n_atoms, options.rng)
+        elif not decay:
+            atoms = unit_rows(as_float64(atoms))
+        atoms, converged, state = learn_dictionary(
+            rows, cast(atoms, xp.float32), strategy, self._batch_rows(n_atoms, request),
+            options, state, request.n_seen,
+        )  # fmt: skip
+        atoms = cast(atoms, example.dtype)
         self.components_ = atoms if decay else unit_rows(atoms)
-        return converged, learner.state
+        return converged, state
 
-    def _batch_rows(self, n_atoms: int, lesson: Lesson) -> int:
-        most = self._pace().batch_size
-        if self.batch_size != "auto" or lesson.is_partial:
+    def _strategy(self, penalty: Penalty) -> Strategy:
+        return Strategy(penalty)
+
+    def _batch_rows(self, n_atoms: int, request: FitRequest) -> int:
+        most = self._update_schedule().batch_size
+        if self.batch_size != "auto" or request.is_partial:
             return most
-        share = math.ceil(len(lesson.rows) / _BATCHES_PER_PASS)
+        share = math.ceil(len(request.rows) / _BATCHES_PER_PASS)
         return min(most, max(share, _MIN_BATCH_ROWS, _BATCH_ROWS_PER_ATOM * n_atoms))
 
     def _given_dictionary(self, example: Array, resume: bool) -> Array:
@@ -185,21 +176,21 @@ class Coder(Learner):
             )
         return atoms
 
-    def _choose_units(self, lesson: Lesson) -> float:
-        """Set `mean_` and `alpha_`, and return the data's spread about `mean_`."""
-        rows, moments, xp = lesson.rows, lesson.moments, namespace(lesson.rows.data)
+    def _choose_units(self, request: FitRequest) -> Units:
+        """Set `mean_`, and `alpha_` from the data's spread about it."""
+        rows, moments, xp = request.rows, request.moments, namespace(request.rows.data)
         center = self._centers_by_default() if self.center == "auto" else self.center
         self.mean_ = like(
             rows.first(), moments.mean if center else xp.zeros_like(moments.mean)
         )
         spread = self._spread_about_mean(moments)
-        if self.max_iter and not lesson.is_partial and not xp.all(moments.counts > 0):
+        if self.max_iter and not request.is_partial and not xp.all(moments.counts > 0):
             raise ValueError(
                 f"Column {int(xp.argmin(moments.counts))} of X is all NaN, so nothing "
                 "can be learned about it; drop it."
             )
         self.alpha_ = self._choose_alpha(spread)
-        return spread
+        return Units(self.mean_, spread)
 
     def _spread_about_mean(self, moments: Moments | None) -> float:
         if moments is None:
@@ -228,18 +219,10 @@ class Coder(Learner):
     def _centers_by_default(self) -> bool:
         return self.dict_init is None and self.weight_decay is None
 
-    def _default_n_atoms(self, lesson: Lesson) -> int:
+    def _default_n_atoms(self, request: FitRequest) -> int:
         return max(
-            1, min(2 * self.n_features_in_, _MAX_DEFAULT_ATOMS, lesson.n_expected // 2)
+            1, min(2 * self.n_features_in_, _MAX_DEFAULT_ATOMS, request.n_expected // 2)
         )
-
-    def _initial_atoms(
-        self, rows: Rows, n_atoms: int, rng: np.random.Generator
-    ) -> Array:
-        shape = n_atoms, self.n_features_in_
-        if self.fit_solver != "auto" and self.weight_decay is not None:
-            return rng.uniform(size=shape)  # As the UFLDL recipe has it.
-        return self._initial_unit_atoms(rows, n_atoms, rng)
 
     def _warn_of_unused_components(self, optimizer: dict[str, Any]) -> None:
         n_dead = np.count_nonzero(optimizer.get("dead", ()))
@@ -254,14 +237,14 @@ class Coder(Learner):
             )
 
     @contextmanager
-    def _encoding(self, rows: Rows) -> Iterator[Callable[[Array], Array]]:
+    def _encoding(self, rows: Rows) -> Iterator[Encode]:
         """Provide the function that finds the codes of a block of centred rows."""
         penalty = self._coding_penalty()
         is_strict = self.transform_tol < _FLOAT32_GAP
         dtype = (widest_float if is_strict else float_dtype)(rows.data)
         solver = self._solver(penalty, dtype, rows.workers)
         missed_gaps: list[float] = []
-        solve = skipping_missing(partial(solver.solve, on_miss=missed_gaps.append))
+        solve = partial(solver, on_miss=missed_gaps.append)
         yield lambda block: cast(solve(cast(block, dtype)), block.dtype)
         if missed_gaps:
             warn(
@@ -270,10 +253,10 @@ class Coder(Learner):
                 f"transform_tol={self.transform_tol}; raise it, or pass float64.",
             )
 
-    def _solver(self, penalty: Penalty, dtype: Any, workers: Workers) -> Any:
-        def build() -> Any:
+    def _solver(self, penalty: Penalty, dtype: Any, workers: Workers) -> Solver:
+        def build() -> Solver:
             atoms = namespace(self.components_).astype(self.components_, dtype)
-            return make_solver(atoms, penalty, workers, self.transform_tol)
+            return penalty.solver(atoms, workers, self.transform_tol)
 
         if not on_host(self.components_):
             return build()
@@ -305,7 +288,7 @@ class Coder(Learner):
                 CODING_BLOCK_ROWS,
             )
 
-    def _output_of(self, encode: Callable[[Array], Array]) -> Callable[[Array], Array]:
+    def _output_of(self, encode: Encode) -> Encode:
         return encode
 
     def _decode(self, codes: Array) -> Array:
@@ -326,14 +309,8 @@ class Coder(Learner):
             )
 
     @abstractmethod
-    def _count_atoms(self, given: int | None, lesson: Lesson) -> int:
+    def _count_atoms(self, given: int | None, request: FitRequest) -> int:
         """Settle the number of atoms; `given` is that of a starting dictionary."""
-
-    @abstractmethod
-    def _initial_unit_atoms(
-        self, rows: Rows, n_atoms: int, rng: np.random.Generator
-    ) -> Array:
-        """Draw a starting dictionary for standardised rows."""
 
     @abstractmethod
     def _penalty(self, n_atoms: int, alpha: float) -> Penalty:

@@ -2,20 +2,14 @@
 
 from typing import Any
 
-import numpy as np
-
-from skufldl._core.arrays import Array
-from skufldl._core.blocks import Rows
-from skufldl._core.dictionary_learning import atoms_from_rows
-from skufldl._core.dictionary_updates import RUNNING_SUMS
-from skufldl._core.groups import Groups
-from skufldl._core.penalty import Penalty
-from skufldl._core.streams import Lesson
+from skufldl._core.coding.groups import Groups
+from skufldl._core.coding.penalties import L0, Penalty, group_penalty
 from skufldl._estimator.parameters import (
     check_integer,
     check_nonzero_count,
     check_option,
 )
+from skufldl._estimator.request import FitRequest
 from skufldl.coding._base import Coder
 
 
@@ -109,7 +103,6 @@ class SparseCoder(Coder):
     array([5, 5, 5])
     """
 
-    _unit_norm_update = RUNNING_SUMS
     _alpha_settings = ("alpha", "n_nonzero_coefs")
 
     def __init__(
@@ -184,24 +177,17 @@ class SparseCoder(Coder):
             return 0.0
         return super()._choose_alpha(spread)
 
-    def _count_atoms(self, given: int | None, lesson: Lesson) -> int:
+    def _count_atoms(self, given: int | None, request: FitRequest) -> int:
         count = self.n_nonzero_coefs or 1
-        default = max(count, self._default_n_atoms(lesson))
+        default = max(count, self._default_n_atoms(request))
         n_atoms = int(given or self.n_components or default)
         check_nonzero_count(count, n_atoms)
         return n_atoms
 
-    def _initial_unit_atoms(
-        self, rows: Rows, n_atoms: int, rng: np.random.Generator
-    ) -> Array:
-        return atoms_from_rows(rows, n_atoms, rng)
-
     def _penalty(self, n_atoms: int, alpha: float) -> Penalty:
-        check_nonzero_count(self.n_nonzero_coefs or 1, n_atoms)
-        return Penalty(
-            Groups.singletons(n_atoms),
-            alpha,
-            float(self.epsilon),
-            bool(self.positive_code),
-            self.n_nonzero_coefs and int(self.n_nonzero_coefs),
-        )
+        positive = bool(self.positive_code)
+        if self.n_nonzero_coefs is not None:
+            check_nonzero_count(self.n_nonzero_coefs, n_atoms)
+            return L0(int(self.n_nonzero_coefs), positive)
+        groups = Groups.singletons(n_atoms)
+        return group_penalty(groups, alpha, float(self.epsilon), positive)

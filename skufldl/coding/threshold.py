@@ -7,21 +7,17 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, clone
 from sklearn.frozen import FrozenEstimator
 
 from skufldl._core.arrays import Array, as_float64, namespace
-from skufldl._core.blocks import open_rows
-from skufldl._core.filter_bank import soft_threshold
-from skufldl._core.outliers import find_bulk
+from skufldl._core.conv.fused import soft_threshold
+from skufldl._core.data.open import open_rows
+from skufldl._core.data.outliers import find_bulk
 from skufldl._estimator.base import RowTransformer
 from skufldl._estimator.lazy import lazy_on_dask
 from skufldl._estimator.learner import Learner
 from skufldl._estimator.parameters import check_number, check_option
+from skufldl._estimator.rollback import fitting
 from skufldl._estimator.screening import screen_rows
 from skufldl._estimator.settings import in_force
-from skufldl._estimator.validation import (
-    check_rows,
-    check_same_library,
-    fitted_beside,
-    fitting,
-)
+from skufldl._estimator.validation import check_rows, check_same_library, fitted_beside
 
 # Enough rows to measure the typical response.
 _SAMPLE_ROWS = 10_000

@@ -2,18 +2,16 @@
 
 import math
 import warnings
-from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
-from skufldl._core.arrays import Array, as_float64, like, to_dense, unit_rows
-from skufldl._core.blocks import Rows
-from skufldl._core.dictionary_updates import MOMENTUM
-from skufldl._core.groups import Groups, squarest_grid
-from skufldl._core.penalty import Penalty
-from skufldl._core.streams import Lesson
+from skufldl._core.arrays import as_float64, like, to_dense
+from skufldl._core.coding.groups import Groups, squarest_grid
+from skufldl._core.coding.learning import Strategy, atoms_from_noise
+from skufldl._core.coding.penalties import GroupL2, Penalty, group_penalty
+from skufldl._core.coding.solvers import Encode
+from skufldl._core.coding.updates import MOMENTUM
 from skufldl._estimator.parameters import check_option, check_pair, check_pool_size
+from skufldl._estimator.request import FitRequest
 from skufldl.coding._base import Coder
 
 
@@ -118,7 +116,6 @@ class TopographicSparseCoder(Coder):
     ((6, 6), (1797, 36))
     """
 
-    _unit_norm_update = MOMENTUM
     _alpha_settings = ("alpha", "pool_size")
 
     def __init__(
@@ -184,7 +181,7 @@ class TopographicSparseCoder(Coder):
                 "with fit_solver='cg' and epsilon=1e-5."
             )
 
-    def _count_atoms(self, given: int | None, lesson: Lesson) -> int:
+    def _count_atoms(self, given: int | None, request: FitRequest) -> int:
         n_atoms = given or self.n_components
         if self.grid_shape is not None:
             shape = check_pair("grid_shape", self.grid_shape)
@@ -195,7 +192,7 @@ class TopographicSparseCoder(Coder):
                     "make them agree."
                 )
         elif n_atoms is None:
-            side = round(math.sqrt(self._default_n_atoms(lesson)))
+            side = round(math.sqrt(self._default_n_atoms(request)))
             shape = side, side
         else:
             shape = squarest_grid(int(n_atoms))
@@ -208,12 +205,11 @@ class TopographicSparseCoder(Coder):
         self.grid_shape_ = shape
         return math.prod(shape)
 
-    def _initial_unit_atoms(
-        self, rows: Rows, n_atoms: int, rng: np.random.Generator
-    ) -> Array:
-        # Atoms that start as rows hold on to their places, and order the map worse.
-        noise = rng.standard_normal((n_atoms, self.n_features_in_))
-        return like(rows.first(), unit_rows(noise))
+    def _strategy(self, penalty: Penalty) -> Strategy:
+        return Strategy(penalty, MOMENTUM, atoms_from_noise)
+
+    def _groups(self) -> Groups:
+        return Groups.on_grid(self.grid_shape_, int(self.pool_size), bool(self.wrap))
 
     def _penalty(self, n_atoms: int, alpha: float) -> Penalty:
         if math.prod(self.grid_shape_) != n_atoms:
@@ -221,13 +217,12 @@ class TopographicSparseCoder(Coder):
                 f"components_ has {n_atoms} atoms, which do not fill grid_shape_="
                 f"{self.grid_shape_}; set that too, or train on."
             )
-        groups = Groups.on_grid(self.grid_shape_, int(self.pool_size), bool(self.wrap))
-        return Penalty(groups, alpha, float(self.epsilon))
+        return group_penalty(self._groups(), alpha, float(self.epsilon))
 
-    def _output_of(self, encode: Callable[[Array], Array]) -> Callable[[Array], Array]:
+    def _output_of(self, encode: Encode) -> Encode:
         if self.output == "codes":
             return encode
-        norms = Penalty(self._coding_penalty().groups, 1.0).group_norms
+        norms = GroupL2(self._groups(), 1.0).norms
         return lambda block: like(block, norms(as_float64(to_dense(encode(block)))))
 
     @property

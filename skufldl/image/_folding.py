@@ -9,7 +9,7 @@ from sklearn.decomposition import PCA
 from sklearn.preprocessing import StandardScaler
 
 from skufldl._core.arrays import Array, as_float64, cast, namespace
-from skufldl._core.filter_bank import FilterBank
+from skufldl._core.conv.fused import FilterBank
 from skufldl._estimator.models import flat_steps
 from skufldl._estimator.settings import in_force
 from skufldl.autoencoders.sparse import SparseAutoencoder

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import fft
 from scipy.special import chdtri
 
-from skufldl._core.windows import Windows
+from skufldl._core.conv.windows import Windows
 
 _SIDE, _N_PATCHES = 8, 12_000
 # Where bands meet, in half cycles across a patch. The last two have about equal sizes.

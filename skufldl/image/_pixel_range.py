@@ -37,11 +37,13 @@ class PixelRange(NamedTuple):
         )
         bright = float(np.quantile(peaks[peaks > 0], 0.9)) if peaks.any() else 0.0
         found = cls(*_ends(patches), bright, str(images.stacks[0].dtype))
-        if images.container == "list" and any(map(found._is_alien, images.stacks)):
+        if images.container == "list" and any(
+            map(found._has_other_scale, images.stacks)
+        ):
             return found._replace(high=math.inf, bright=0.0)  # They have no one scale.
         return found
 
-    def _is_alien(self, stack: Array) -> bool:
+    def _has_other_scale(self, stack: Array) -> bool:
         xp, (low, high) = namespace(stack), _ends(stack)
         peak, limit = max(high, -low), max(self.high, -self.low)
         if peak > _SCALE_FACTOR * limit > 0:
@@ -62,7 +64,7 @@ class PixelRange(NamedTuple):
     def check(self, images: ImageSet) -> None:
         """Refuse images that are on another scale."""
         for index, stack in enumerate(images.stacks):
-            if self._is_alien(stack):
+            if self._has_other_scale(stack):
                 name = f"Image {index}" if images.container == "list" else "X"
                 raise ValueError(
                     "{} has pixels from {:.6g} to {:.6g}, but those in fit ran from "

@@ -20,11 +20,11 @@ from skufldl._core.arrays import (
     on_host,
     to_dense,
 )
-from skufldl._core.blocks import Rows
+from skufldl._core.conv.pooling import Pooling, Tile, TilePooler
+from skufldl._core.conv.windows import Windows
+from skufldl._core.data.rows import Rows
+from skufldl._core.data.threads import start_workers
 from skufldl._core.memory import allocate
-from skufldl._core.pooling import Pooling, Tile, TilePooler
-from skufldl._core.threads import start_workers
-from skufldl._core.windows import Windows
 from skufldl._estimator.base import FloatTransformer
 from skufldl._estimator.derived import derived
 from skufldl._estimator.lazy import lazy_on_dask
@@ -36,8 +36,9 @@ from skufldl._estimator.parameters import (
     check_pair,
     clone_nested,
 )
+from skufldl._estimator.rollback import fitting
 from skufldl._estimator.settings import in_force
-from skufldl._estimator.validation import check_same_library, fitting
+from skufldl._estimator.validation import check_same_library
 from skufldl.coding.sparse import SparseCoder
 from skufldl.coding.threshold import ThresholdEncoder
 from skufldl.image._folding import fold, fold_inputs

@@ -8,15 +8,12 @@ from array_api_compat import is_dask_array
 from sklearn.base import ClassNamePrefixFeaturesOutMixin
 from sklearn.utils.validation import check_is_fitted
 
-from skufldl._core.windows import Windows
+from skufldl._core.conv.windows import Windows
 from skufldl._estimator.base import FloatTransformer
 from skufldl._estimator.lazy import check_output_stays_lazy, output_format
 from skufldl._estimator.parameters import check_integer, check_pair
-from skufldl._estimator.validation import (
-    check_floats,
-    check_width,
-    fitting,
-)
+from skufldl._estimator.rollback import fitting
+from skufldl._estimator.validation import check_floats, check_width
 from skufldl.image._sets import read_images
 
 

@@ -8,8 +8,9 @@ from scipy.ndimage import laplace
 from scipy.special import chdtri
 
 from skufldl._estimator.parameters import check_number
-from skufldl.image._canvas import Canvas
 from skufldl.image._noise import Noise, estimate_noise
+from skufldl.image._patch_restorer import PatchRestorer
+from skufldl.image._scaled_image import ScaledImage
 
 # The settings below were the best on the bundled photographs.
 # A patch is done when its error is no more than noise alone gives this often.
@@ -89,20 +90,22 @@ def denoise(
     True
     """
     check_number("sigma", sigma, None)
-    canvas = Canvas(image, coder, False, n_jobs)
+    # A coder's atoms are made for all the channels.
+    scaled = ScaledImage(image, has_holes=False, merge_channels=coder is None)
+    restorer = PatchRestorer(scaled, coder, n_jobs)
     rng = np.random.default_rng(random_state)
     if sigma is None:
-        noise = estimate_noise(canvas.pixels, rng)
+        noise = estimate_noise(scaled.pixels, rng)
     else:
-        noise = Noise(sigma / canvas.scale)
-    _fill_smoothly(canvas.pixels)
+        noise = Noise(sigma / scaled.scale)
+    _fill_smoothly(scaled.pixels)
     if noise.sigma < 1e-6:
-        return canvas.original
-    patches, n_channels = canvas.sample(rng), canvas.pixels.shape[2]
-    canvas.learn(patches, _DENOISING_ALPHA * noise.sigma, rng, **_DENOISING)
+        return scaled.original
+    patches, n_channels = restorer.sample(rng), scaled.pixels.shape[2]
+    restorer.learn(patches, _DENOISING_ALPHA * noise.sigma, rng, **_DENOISING)
     n_noisy = noise.share * (patches.shape[1] - n_channels)
     error = noise.sigma**2 * chdtri(n_noisy, 1 - _NOISE_QUANTILE)
-    return canvas.in_original_units(canvas.approximate(error))
+    return scaled.in_original_units(restorer.approximate(error))
 
 
 def inpaint(
@@ -141,21 +144,22 @@ def inpaint(
     >>> float(np.std(inpaint(holed) - photo)) < 0.04
     True
     """
-    canvas = Canvas(image, coder, True, n_jobs)
+    scaled = ScaledImage(image, has_holes=True, merge_channels=coder is None)
+    restorer = PatchRestorer(scaled, coder, n_jobs)
     rng = np.random.default_rng(random_state)
-    holes = np.isnan(canvas.pixels)
+    holes = np.isnan(scaled.pixels)
     if not holes.any():
-        return canvas.original
-    _fill_smoothly(canvas.pixels)
-    patches = canvas.sample(rng)
+        return scaled.original
+    _fill_smoothly(scaled.pixels)
+    patches = restorer.sample(rng)
     if contrast := float(patches.std()):
-        canvas.learn(patches, _INPAINTING_ALPHA * contrast, rng, **_INPAINTING)
+        restorer.learn(patches, _INPAINTING_ALPHA * contrast, rng, **_INPAINTING)
         # Each pass takes another quarter of the patches.
         origins = itertools.cycle([(0, 0), (1, 1), (0, 1), (1, 0)])
         for share, origin in zip(_INPAINTING_ERRORS, origins, strict=False):
-            rebuilt = canvas.approximate(
+            rebuilt = restorer.approximate(
                 patches.shape[1] * (share * contrast) ** 2, 2, origin
             )
-            canvas.pixels[holes] += _OVERSHOOT * (rebuilt - canvas.pixels)[holes]
-    filled = canvas.in_original_units(canvas.pixels.clip(0, 1))
-    return np.where(np.isnan(canvas.original), filled, canvas.original)
+            scaled.pixels[holes] += _OVERSHOOT * (rebuilt - scaled.pixels)[holes]
+    filled = scaled.in_original_units(scaled.pixels.clip(0, 1))
+    return np.where(np.isnan(scaled.original), filled, scaled.original)

@@ -109,8 +109,9 @@ def test_crushing_weight_decay_warns(X):
             "sparsity_weight": 3,
             "weight_decay": 1e-4,
         },
+        {"n_components": 25, "fit_solver": "lbfgs"},
     ],
-    ids=["defaults", "tutorial"],
+    ids=["defaults", "tutorial", "scipy"],
 )
 def test_learns_edges_from_photographs(white_patches, settings):
     X = PatchScaler().fit_transform(white_patches(8, 10_000))
@@ -127,3 +128,43 @@ def test_default_decay_lets_sparse_rows_generalise():
     model = SparseAutoencoder(16, sparsity_target=0.1, random_state=0).fit(X[:400])
     assert model.output_activation_ == "sigmoid"
     assert model.score(X[400:]) > 0.1
+
+
+@pytest.mark.parametrize("solver", ["lbfgs", "cg"])
+@pytest.mark.parametrize("top", [1, 16], ids=["sigmoid", "linear"])
+def test_default_solver_reaches_scipys_objective_in_fewer_steps(digits, solver, top):
+    X = digits[0][:400] * (top / 16)
+    # With fewer units, local minima lie up to 3% apart.
+    ours = SparseAutoencoder(25, random_state=0).fit(X)
+    exercise = SparseAutoencoder(
+        25, fit_solver=solver, max_iter=600, tol=0, random_state=0
+    ).fit(X)
+    reached = exercise.objective(X).total
+    assert exercise.history_["total"][-1] == pytest.approx(reached, rel=1e-5)
+    assert ours.objective(X).total == pytest.approx(reached, rel=0.01)
+    assert exercise.history_["total"][ours.n_iter_] > ours.objective(X).total
+
+
+@pytest.mark.parametrize("solver", ["lbfgs", "cg"])
+def test_scipy_solvers_stop_warn_and_go_on_as_the_default_does(digits, solver):
+    X = digits[0][:300]
+    model = SparseAutoencoder(9, fit_solver=solver, max_iter=15, random_state=0)
+    with pytest.warns(ConvergenceWarning, match="max_iter=15"):
+        first = model.fit(X).objective(X).total
+    model.set_params(warm_start=True, max_iter=5000).fit(X)
+    assert model.history_["total"][0] < first
+    assert model.n_iter_ < 5000
+    assert model.score(X) > 0.35
+    streamed = SparseAutoencoder(9, fit_solver=solver, random_state=0)
+    for _ in range(30):
+        streamed.partial_fit(X)
+    assert streamed.score(X) > 0.5 * model.score(X)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("solver", ["lbfgs", "cg"])
+def test_scipy_solvers_take_constant_rows_and_no_iterations(solver):
+    X = np.full((20, 3), 7.0)
+    model = SparseAutoencoder(2, fit_solver=solver, random_state=0).fit(X)
+    assert_allclose(model.inverse_transform(model.transform(X)), X, atol=1e-2)
+    assert model.set_params(max_iter=0).fit(X).n_iter_ == 0

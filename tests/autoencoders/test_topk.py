@@ -1,14 +1,19 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from references import planted
+from references import numerical_gradient, planted
 from scipy import sparse
 from sklearn.datasets import load_breast_cancer
 from sklearn.model_selection import KFold, cross_val_score
 from sklearn.preprocessing import StandardScaler
 
 from skufldl import TopKAutoencoder
-from skufldl._core.top_codes import top_codes
+from skufldl._core.data.rows import Rows
+from skufldl._core.data.threads import ONE_THREAD
+from skufldl._core.topk.network import Network
+from skufldl._core.topk.selection import RowTopK
 from skufldl.metrics import dictionary_similarity
 
 
@@ -25,11 +30,11 @@ def test_selection_keeps_the_largest_positive_entries(seed):
     bias = rng.standard_normal(k)
     activations = rng.standard_normal((20, k)) + rng.normal(0, 3, (20, 1))
     expected = keep_largest(activations + bias, count)
-    assert_array_equal(top_codes(activations, bias, count).toarray(), expected)
+    assert_array_equal(RowTopK(count).select(activations, bias).toarray(), expected)
 
 
 def test_ties_for_largest_do_not_exceed_the_count():
-    assert top_codes(np.ones((3, 100)), np.zeros(100), 7).nnz == 21
+    assert RowTopK(7).select(np.ones((3, 100)), np.zeros(100)).nnz == 21
 
 
 def test_codes_and_reconstructions_follow_the_formula(digits):
@@ -73,10 +78,11 @@ def test_bad_request_leaves_the_fitted_model(digits):
 @pytest.mark.parametrize(("share", "is_revived"), [(0.02, False), (0.2, True)])
 def test_late_in_training_only_a_long_silence_revives_a_latent(X, share, is_revived):
     model = TopKAutoencoder(4, n_nonzero_coefs=2, max_iter=1, tol=0, random_state=0)
-    state = model.fit(X)._checkpoint["optimizer"]["state"]
+    optimizer = model.fit(X)._checkpoint["optimizer"]
+    state = optimizer["state"]
     state["gain"][0], state["offset"][0], state["bias"][0] = 0, 0, -1
-    state["steps"][...] = 7999
-    state["idle"][:] = share * 8000 * len(X)
+    optimizer["n_steps"] = 7999
+    optimizer["idle_rows"][:] = share * 8000 * len(X)
     model.set_params(warm_start=True).fit(X)
     assert (model._checkpoint["optimizer"]["state"]["gain"][0, 0] > 0) == is_revived
 
@@ -116,3 +122,26 @@ def test_tokens_keep_their_leading_axes(X, leading, sparse_output):
 def test_patches_of_the_fitted_size_are_flattened(X):
     model = TopKAutoencoder(6, n_nonzero_coefs=2, random_state=0).fit(X)
     assert_array_equal(model.transform(X.reshape(30, 2, 4)), model.transform(X))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_backward_pass_equals_the_numerical_gradient(seed):
+    rng, (n, k, d) = np.random.default_rng(seed), (1100, 7, 5)
+    X, axis_gain = rng.normal(size=(n, d)), rng.normal(0, 0.3, (1, d))
+    shapes = {"encoder": (k, d), "bias": (k,), "decoder": (k, d), "centre": (1, d)}
+    parts = {name: rng.normal(size=shape) for name, shape in shapes.items()}
+    damping = rng.uniform(0.5, 2, d)
+
+    def error(name, flat):
+        p = parts | {name: flat.reshape(shapes[name])}
+        codes = keep_largest(X * np.exp(axis_gain) @ p["encoder"].T + p["bias"], 3)
+        return np.sum((codes @ p["decoder"] + p["centre"] - X) ** 2) / 2
+
+    network = Network(
+        **parts, axis_gain=axis_gain, damping=damping, selection=RowTopK(3)
+    )
+    gradients = network.gradients(Rows(X, ONE_THREAD))
+    for (name, part), gradient in zip(parts.items(), gradients, strict=False):
+        expected = numerical_gradient(partial(error, name), part.ravel(), 1e-7)
+        undamped = gradient if name == "bias" else gradient / damping
+        assert_allclose(undamped.ravel(), expected, rtol=1e-5, atol=1e-2)

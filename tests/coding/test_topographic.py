@@ -112,7 +112,7 @@ def test_small_map_does_not_stop_on_a_plateau(white_patches, seed):
 
 
 def test_running_out_of_steps_warns(X, monkeypatch):
-    monkeypatch.setattr("skufldl._core.splitting._MAX_CHECKS", 2)
+    monkeypatch.setattr("skufldl._core.coding.splitting.certified._MAX_CHECKS", 2)
     model = TopographicSparseCoder(transform_tol=1e-12, random_state=0).fit(X)
     with pytest.warns(ConvergenceWarning, match="duality gap"):
         model.transform(X)

@@ -3,7 +3,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from skufldl._core import machine, threads
+from skufldl._core import machine
+from skufldl._core.data import blas_limit, threads
 
 
 @pytest.mark.parametrize(
@@ -49,9 +50,9 @@ def test_default_threads_on_four_cores(monkeypatch, libraries, variables, expect
         monkeypatch.delenv(name, raising=False)
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
-    limit = threads._BlasLimit()
+    limit = blas_limit.BlasLimit()
     limit._controller = SimpleNamespace(lib_controllers=libraries, limit=nullcontext)
-    monkeypatch.setattr(threads, "_BLAS_LIMIT", limit)
-    monkeypatch.setattr(threads, "cpu_count", lambda: 4)
+    monkeypatch.setattr(threads, "BLAS_LIMIT", limit)
+    monkeypatch.setattr(blas_limit, "cpu_count", lambda: 4)
     with threads.start_workers(None) as workers:
         assert workers.n_threads == expected

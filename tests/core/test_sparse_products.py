@@ -3,8 +3,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
-from skufldl._core.sparse_products import sum_products, times
-from skufldl._core.threads import start_workers
+from skufldl._core.data.threads import start_workers
+from skufldl._core.kernels.sparse_products import sum_products, times
 
 
 @pytest.mark.parametrize(("k", "d"), [(1, 1), (7, 13), (50, 203)])

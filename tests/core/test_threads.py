@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from skufldl._core.threads import start_workers
+from skufldl._core.data.threads import start_workers
 
 
 def blas_threads(*_):
@@ -43,7 +43,7 @@ def test_default_takes_as_many_threads_as_blas_may_use():
         }
 
 
-def test_caller_shares_the_tasks_and_results_keep_their_order():
+def test_threads_share_the_tasks_and_results_keep_their_order():
     both_at_work = threading.Barrier(2, timeout=60)
 
     def note(task):
@@ -54,7 +54,6 @@ def test_caller_shares_the_tasks_and_results_keep_their_order():
     with start_workers(2) as workers:
         tasks, threads = zip(*workers.map(note, range(50)), strict=True)
     assert tasks == tuple(range(50))
-    assert threading.get_ident() in threads
     assert len(set(threads)) == 2
 
 
@@ -68,7 +67,9 @@ def test_nested_map_stays_on_its_thread():
 
 @pytest.mark.parametrize("bad", range(4))
 def test_failed_task_raises_and_leaves_later_calls_their_threads(bad):
-    with start_workers(2) as workers, pytest.raises(ZeroDivisionError):
+    before, both_at_work = blas_threads(), threading.Barrier(2, timeout=60)
+    with pytest.raises(ZeroDivisionError), start_workers(2) as workers:
         workers.run(lambda task: 1 / (task - bad), range(4))
+    assert blas_threads() == before
     with start_workers(2) as workers:
-        assert workers.n_threads == 2
+        assert set(workers.map(lambda _: both_at_work.wait(), range(2))) == {0, 1}

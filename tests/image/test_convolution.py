@@ -10,7 +10,7 @@ from sklearn.cluster import KMeans
 from sklearn.decomposition import PCA
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import RidgeClassifier
-from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import LinearSVC
@@ -24,7 +24,7 @@ from skufldl import (
     SparseCoder,
     ThresholdEncoder,
 )
-from skufldl._core.winograd import StripFilters
+from skufldl._core.conv.winograd import StripFilters
 from skufldl.image._folding import fold
 
 SHORT = {"max_iter": 5, "tol": 0}
@@ -102,8 +102,8 @@ def test_both_paths_equal_plain_loops_however_images_are_tiled(
     )
     expected = [pooled_by_loops(model, image) for image in images]
     assert_allclose(model.transform(images), expected, atol=1e-9)
-    monkeypatch.setattr("skufldl._core.pooling._TILE_ENTRIES", 0)
-    monkeypatch.setattr("skufldl._core.pooling._MIN_TILE_WINDOWS", 11)
+    monkeypatch.setattr("skufldl._core.conv.pooling._TILE_ENTRIES", 0)
+    monkeypatch.setattr("skufldl._core.conv.pooling._MIN_TILE_WINDOWS", 11)
     assert_allclose(model.transform(images), expected, atol=1e-9)
 
 
@@ -233,7 +233,7 @@ def test_defaults_beat_raw_pixels_on_digits(digits):
 
 def test_grid_search_tells_photographs_apart(photos):
     crops = [
-        PatchExtractor(24, n_patches=40, random_state=0).fit_transform([photo])
+        PatchExtractor(32, n_patches=60, random_state=0).fit_transform([photo])
         for photo in photos
     ]
     encoder = make_pipeline(
@@ -244,16 +244,20 @@ def test_grid_search_tells_photographs_apart(photos):
         n_patches=5000,
         pool_grid=1,
         power=0.5,
-        image_shape=(24, 24),
+        image_shape=(32, 32),
         random_state=0,
     )
     name = "convolutionalfeatures__encoder__thresholdencoder__learner__n_components"
+    # Crops come from the top down, so plain folds would hold different scenery.
+    folds = KFold(2, shuffle=True, random_state=0)
     search = GridSearchCV(
-        make_pipeline(features, StandardScaler(), LinearSVC()), {name: [1, 50]}, cv=2
+        make_pipeline(features, StandardScaler(), LinearSVC()),
+        {name: [1, 50]},
+        cv=folds,
     )
-    search.fit(np.concatenate(crops), np.repeat(np.arange(8), 40))
+    search.fit(np.concatenate(crops), np.repeat(np.arange(8), 60))
     assert search.best_params_ == {name: 50}
-    assert search.best_score_ > 0.4  # Chance is 1 in 8.
+    assert search.best_score_ > 0.65  # Chance is 1 in 8.
 
 
 @pytest.mark.parametrize(

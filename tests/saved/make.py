@@ -25,6 +25,7 @@ LAYERS = make_pipeline(
 OPTIONS = {
     "SparseAutoencoder": {
         "sigmoid": {"output_activation": "sigmoid"},
+        "scipy": {"fit_solver": "lbfgs"},
         "penalties": {"sparsity_target": 0.1, "sparsity_weight": 1, "weight_decay": 0},
     },
     "SparseCoder": {

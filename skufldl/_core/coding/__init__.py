@@ -1,0 +1,1 @@
+"""Sparse coding: penalties, their solvers, and dictionary learning."""

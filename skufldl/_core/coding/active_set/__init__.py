@@ -1,0 +1,1 @@
+"""Compiled solvers for the lasso and for orthogonal matching pursuit."""

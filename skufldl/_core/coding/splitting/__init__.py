@@ -1,0 +1,1 @@
+"""Douglas-Rachford solvers for any group penalty, on any device."""

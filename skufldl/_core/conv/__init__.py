@@ -1,0 +1,1 @@
+"""Encode every window of an image, and pool."""

@@ -1,0 +1,1 @@
+"""Read rows in blocks, on threads or a cluster, and measure them."""

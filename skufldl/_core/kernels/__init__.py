@@ -1,0 +1,1 @@
+"""Numba's settings and cache, explicit SIMD vectors, and sparse products."""

@@ -1,0 +1,1 @@
+"""Sigmoid networks, and their preconditioned L-BFGS."""

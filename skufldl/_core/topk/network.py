@@ -1,0 +1,89 @@
+"""The forward and backward passes of a top-k autoencoder."""
+
+from typing import NamedTuple
+
+from skufldl._core.arrays import Array, as_float64, namespace, squared_norm
+from skufldl._core.data.rows import Rows, Sums
+from skufldl._core.kernels.sparse_products import by_latent, times
+from skufldl._core.networks.layers import Weights
+from skufldl._core.topk.selection import RowTopK, firing_counts
+
+# Two threads then share a default mini-batch.
+_BLOCK_ROWS = 512
+
+
+def encode(X: Array, weights: Weights, selection: RowTopK) -> Array:
+    """Return the codes of a block; on the host as a CSR array."""
+    activations = (X - weights.decoder_bias) @ weights.encoder.T
+    return selection.select(activations, weights.encoder_bias)
+
+
+def mean_error(rows: Rows, weights: Weights, selection: RowTopK) -> float:
+    """Return the mean of half the squared error."""
+
+    def sums(X: Array) -> Sums:
+        rebuilt = times(encode(X, weights, selection), weights.decoder)
+        return (squared_norm(as_float64(rebuilt + (weights.decoder_bias - X))),)
+
+    (error,) = rows.sum(sums, weights.encoder.shape[0], _BLOCK_ROWS)
+    return float(error) / (2 * len(rows))
+
+
+def count_firings(rows: Rows, weights: Weights, selection: RowTopK) -> Array:
+    """Return how many of the rows use each latent."""
+
+    def sums(X: Array) -> Sums:
+        return (firing_counts(encode(X, weights, selection)),)
+
+    return rows.sum(sums, weights.encoder.shape[0], _BLOCK_ROWS)[0]
+
+
+class Network(NamedTuple):
+    """All that a forward and a backward pass need, and so all that a worker gets."""
+
+    encoder: Array  # without `axis_gain`
+    bias: Array
+    axis_gain: Array  # a logarithm
+    decoder: Array
+    centre: Array
+    damping: Array
+    selection: RowTopK
+
+    def forward(self, X: Array) -> tuple[Array, Array, Array]:
+        inputs = X * namespace(X).exp(self.axis_gain)
+        codes = self.selection.select(inputs @ self.encoder.T, self.bias)
+        residual = times(codes, self.decoder)
+        residual += self.centre
+        residual -= X
+        return inputs, codes, residual
+
+    def gradients(self, batch: Rows) -> Sums:
+        """Return damped gradients, the summed codes, the error and the firings.
+
+        The gradients are of `encoder`, `bias`, `decoder` and `centre`. That of
+        `axis_gain` follows from the encoder's.
+        """
+        xp, k = namespace(self.encoder), self.encoder.shape[0]
+
+        def backward(X: Array) -> tuple[Array, ...]:
+            inputs, codes, residual = self.forward(X)
+            error = squared_norm(residual)
+            deltas = self.selection.backpropagate(codes, residual, self.decoder)
+            inputs *= self.damping
+            residual *= self.damping
+            return codes, deltas, inputs, residual, error
+
+        codes, deltas, inputs, residuals, errors = zip(
+            *batch.map(backward, k, _BLOCK_ROWS), strict=True
+        )
+        codes_t, deltas_t = by_latent(codes), by_latent(deltas)
+        residual = xp.concat(residuals)
+        return (
+            times(deltas_t, xp.concat(inputs), batch.workers),
+            xp.sum(deltas_t, axis=1)[:, None],
+            times(codes_t, residual, batch.workers),
+            xp.sum(residual, axis=0, keepdims=True),
+            xp.sum(codes_t, axis=1)[:, None],
+            sum(errors),
+            sum(map(firing_counts, codes)),
+        )

@@ -1,0 +1,72 @@
+"""Give a learner `partial_fit`."""
+
+from abc import abstractmethod
+from typing import Any, Self
+
+from numpy.random import default_rng
+
+from skufldl._core.data.moments import Moments
+from skufldl._core.data.stream import NEVER, UpdateSchedule
+from skufldl._core.objective import FitOptions, Objective
+from skufldl._estimator.learner import Learner
+from skufldl._estimator.request import FitRequest
+from skufldl._estimator.rollback import unchanged_on_failure
+from skufldl._estimator.screening import screen_batch
+
+
+class StreamingLearner(Learner):
+    """A learner whose `_fit` can go on from a few updates on a stream's latest rows."""
+
+    def partial_fit(self, X: Any, y: Any = None) -> Self:
+        """Learn from one more batch of rows, after `partial_fit` or `fit`.
+
+        A batch may be of any size. Small ones are pooled, so the model holds up to
+        4,096 recent rows and does not change on every call. "auto" settings follow
+        all the rows seen, the earliest counting least. `tol` and `warm_start` have no
+        effect, nor has `max_iter` unless it is 0. A batch on a far smaller scale than
+        the earlier ones is skipped with a warning, and one on a far larger is refused.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Training rows. Patches shaped (n, h, w) or (n, h, w, c) are flattened,
+            but `TopKAutoencoder` refuses three axes, which may be tokens.
+        y : Ignored
+            Present for compatibility with pipelines.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator. If the batch is refused, it stays as it was.
+        """
+        self._check_parameters()
+        is_fitted, checkpoint = hasattr(self, "components_"), self._last_checkpoint()
+        stream = checkpoint.stream
+        with (
+            unchanged_on_failure(self),
+            self._open(X, "partial_fit", reset=not is_fitted) as given,
+        ):
+            batch = screen_batch(self, given, stream.moments, stream.n_seen)
+            if batch is None:
+                return self
+            self._check_batch(batch[1], stream.n_seen)
+            if is_fitted and stream.next_start != NEVER and self._is_edited(checkpoint):
+                stream.next_start = NEVER
+            rng = default_rng(self.random_state)
+            if due := stream.add(*batch, self._update_schedule(), rng):
+                steps: list[Objective] = []
+                options = FitOptions(due.n_updates if self.max_iter else 0, 0, due.rng)
+                request = FitRequest(
+                    due.rows, due.moments, stream.n_seen, options, True
+                )
+                self._learn(request, checkpoint, due.goes_on, steps.append)
+                self._record(steps, extend=due.goes_on and hasattr(self, "n_iter_"))
+            self._checkpoint = checkpoint.pack()
+        return self
+
+    def _check_batch(self, moments: Moments, n_seen: int) -> None:
+        """Refuse a batch that the model cannot learn from, after that many rows."""
+
+    @abstractmethod
+    def _update_schedule(self) -> UpdateSchedule:
+        """Return how many updates `partial_fit` makes for the rows that it gets."""
