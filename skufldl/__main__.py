@@ -26,6 +26,7 @@ _MODELS = {
     "coder": skufldl.SparseCoder,
     "topographic": skufldl.TopographicSparseCoder,
 }
+# Enough for clean filters, in a few seconds.
 _N_PATCHES = 50_000
 # The printed figures come from about this many of the patches.
 _N_REPORTED = 5_000

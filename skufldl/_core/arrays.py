@@ -15,6 +15,7 @@ Array: TypeAlias = Any
 
 # Beyond this the sigmoid is 0 to double precision, and products of it would underflow.
 _SATURATION = 37.0
+# NumPy's cost for each row is small beside this many entries.
 _LONG_ROW = 512
 
 

@@ -30,9 +30,9 @@ from skufldl._core.stopping import StoppingRule
 
 # The values of `fit_solver` that lead here, and SciPy's names for them.
 SCIPY_METHODS = {"lbfgs": "L-BFGS-B", "cg": "CG"}
-# The sparse coding exercise takes this many iterations on each batch's codes, and this
-# many batches. Its map depends on the first, and improves while its objective does not.
-_CODE_ITERATIONS, _N_BATCHES = 20, 200
+# The sparse coding exercise's iterations on a batch, and its number of batches. Its map
+# depends on stopping that early, and improves while its objective does not.
+SCIPY_STEPS_PER_BATCH, _N_BATCHES = 20, 200
 # Lets `StoppingRule` decide, in place of SciPy's own tests.
 _NO_TOLERANCE: dict[str, dict[str, float]] = {
     "lbfgs": {"gtol": 0, "ftol": 0, "maxfun": math.inf},
@@ -97,7 +97,7 @@ def _improve_codes(
 
     codes = optimize.minimize(
         cost, start.ravel(), jac=True, method=SCIPY_METHODS[method],
-        options={"maxiter": _CODE_ITERATIONS},
+        options={"maxiter": SCIPY_STEPS_PER_BATCH},
     ).x  # fmt: skip
     return codes.reshape(start.shape).astype(X.dtype)
 

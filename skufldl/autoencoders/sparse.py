@@ -14,6 +14,7 @@ from skufldl._core.data.units import Units
 from skufldl._core.networks.layers import Weights, sigmoid_layer
 from skufldl._core.networks.sigmoid import AutoencoderProblem
 from skufldl._core.networks.sigmoid_training import (
+    STEPS_PER_BATCH,
     STREAM_SCHEDULE,
     follow_stream,
     initial_weights,
@@ -22,7 +23,12 @@ from skufldl._core.networks.sigmoid_training import (
 )
 from skufldl._core.objective import Objective
 from skufldl._core.pca import SAMPLE_ROWS, PrincipalAxes
-from skufldl._core.ufldl import SCIPY_METHODS, random_weights, train_with_scipy
+from skufldl._core.ufldl import (
+    SCIPY_METHODS,
+    SCIPY_STEPS_PER_BATCH,
+    random_weights,
+    train_with_scipy,
+)
 from skufldl._estimator.parameters import check_integer, check_number, check_option
 from skufldl._estimator.request import FitRequest
 from skufldl._estimator.screening import MIN_ROWS_TO_JUDGE
@@ -34,6 +40,7 @@ _UNIT_INTERVAL_SLACK = 1e-6
 # The strengths behind "auto", for data of unit variance. They were chosen for edge
 # filters on patches and for linear accuracy on digits.
 _AUTO_SPARSITY, _AUTO_ENCODER_DECAY, _AUTO_DECODER_DECAY = 1.0, 0.15, 0.25
+# The decays stay this far below the product at which all weights go to zero.
 _MAX_SHARE_OF_COLLAPSE = 0.15
 # Chosen by the held-out error on TF-IDF rows.
 _SLOPE_SHARE = 0.1
@@ -215,9 +222,11 @@ class SparseAutoencoder(Autoencoder):
             draw = partial(initial_weights, problem, k, axes)
             is_cold = start is None and not request.is_partial
             train = partial(train_autoencoder, problem, axes, is_cold=is_cold)
+            n_steps = STEPS_PER_BATCH
         else:
             draw = partial(random_weights, k, self.n_features_in_)
             train = partial(train_with_scipy, self.fit_solver, problem)
+            n_steps = SCIPY_STEPS_PER_BATCH
 
         if start is None:
             weights = draw(rng)
@@ -229,7 +238,7 @@ class SparseAutoencoder(Autoencoder):
                 weights = with_fitted_decoder(problem, weights, axes.sample)
         if request.is_partial:
             n_trained = getattr(self, "n_iter_", 0) if start else 0
-            train = partial(follow_stream, train, request.n_seen, n_trained)
+            train = partial(follow_stream, train, n_steps, request.n_seen, n_trained)
         weights, converged = train(rows, weights, options)
         dtype = float_dtype(request.rows.data)
         self._set_weights(problem.to_original_units(weights, dtype))

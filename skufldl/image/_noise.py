@@ -13,6 +13,7 @@ from scipy.special import chdtri
 
 from skufldl._core.conv.windows import Windows
 
+# JPEG's block size, and enough patches to leave several hundred flat ones.
 _SIDE, _N_PATCHES = 8, 12_000
 # Where bands meet, in half cycles across a patch. The last two have about equal sizes.
 _BAND_EDGES = (0.5, 2.1, 3.7, 5.5, 7.3)

@@ -20,6 +20,7 @@ from skufldl.image._scaled_image import ScaledImage
 
 # The sizes were tuned on the bundled photographs.
 _GREY_SIDE, _COLOR_SIDE = 8, 6
+# About as many patches as the updates read.
 _N_PATCHES, _BATCH_SIZE = 100_000, 1024
 # Atoms learned from fewer patches hold so much of their noise that cosines do better.
 _MIN_PATCHES = 5000

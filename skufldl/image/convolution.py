@@ -48,6 +48,7 @@ from skufldl.preprocessing import ZCA, ContrastNormalizer
 
 # Chosen on validation images. After contrast normalisation they suit any pixel scale.
 _ZCA_EPSILON, _ALPHA_PER_NORM, _MAX_ALPHA = 0.3, 0.25, 1.5
+# Trades accuracy against time; more atoms still gain a little.
 _DEFAULT_ATOMS = 300
 # What "auto" is for the default encoder, and for any other.
 _AUTO = {"power": (0.5, 1.0), "pool_overlap": (0.5, 0.0)}

@@ -158,7 +158,7 @@ def test_scipy_solvers_stop_warn_and_go_on_as_the_default_does(digits, solver):
     streamed = SparseAutoencoder(9, fit_solver=solver, random_state=0)
     for _ in range(30):
         streamed.partial_fit(X)
-    assert streamed.score(X) > 0.5 * model.score(X)
+    assert streamed.score(X) > 0.7 * model.score(X)
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")

@@ -23,6 +23,7 @@ _ATOMS_PER_BLOCK = 32
 _ATOMS_PER_ROUND, _ATOMS_PER_PANEL = 512, 256
 # For a map. The rate is halved after this many updates, and then falls as 1/t.
 _LEARNING_RATE, _MOMENTUM, _RATE_HALVING = 0.5, 0.8, 100
+# Keeps an unused atom's move finite.
 _TINY = 1e-20
 
 

@@ -32,7 +32,7 @@ _STEPS_PER_SUBSET = 6
 # The spread of a unit's first inputs: well into the sigmoid's curve.
 _INITIAL_SPREAD = 1.5
 # The KL term needs large batches, since it is a function of the mean over all rows.
-STREAM_SCHEDULE, _STEPS_PER_BATCH = UpdateSchedule(batch_size=2048, replay=0.8), 4
+STREAM_SCHEDULE, STEPS_PER_BATCH = UpdateSchedule(batch_size=2048, replay=0.8), 4
 # After this many updates, the share of its way that an update goes falls as 1/t.
 _FULL_UPDATES = 12
 # A whole fit counts as up to this many, so that one batch cannot overturn it.
@@ -120,13 +120,14 @@ def train_autoencoder(
 
 def follow_stream(
     train: Callable[[Rows, Weights, FitOptions], tuple[Weights, bool]],
+    n_steps: int,
     n_seen: int,
     n_trained: int,
     rows: Rows,
     weights: Weights,
     options: FitOptions,
 ) -> tuple[Weights, bool]:
-    """`train` briefly on each mini-batch, and move part of the way that it went.
+    """`train` for `n_steps` on each mini-batch, and move part of the way that it went.
 
     The steps' line search needs no learning rate, and the parts average out the noise.
     Weights that `n_trained` iterations of a fit have settled move less.
@@ -136,7 +137,7 @@ def follow_stream(
     batches = rows.batches(STREAM_SCHEDULE.batch_size, options.rng)
     for update, batch in enumerate(islice(batches, options.max_iter), n_done):
         steps: list[Objective] = []
-        brief = options._replace(max_iter=_STEPS_PER_BATCH, report=steps.append)
+        brief = options._replace(max_iter=n_steps, report=steps.append)
         moved, _ = train(batch, weights, brief)
         share = min(1.0, _FULL_UPDATES / (update + 1))
         weights = Weights(

@@ -41,6 +41,7 @@ _SCREEN_ROUNDING = 2e-6
 _GUESS_TOLERANCE = 0.15
 # A scan of all atoms is costly, so the lasso also adds those this near to the worst.
 _RUNNER_UP = 0.3
+# Keeps a blank row's scale finite.
 _TINY = 1e-300
 # Beside a row's largest correlation: float32 blurs a threshold below the first, and
 # coefficients above the second cancel, which amplifies its rounding.
