@@ -7,6 +7,7 @@ from skufldl._estimator.saving import _blank  # noqa: F401  Pickles name it.
 from skufldl.autoencoders.sparse import SparseAutoencoder
 from skufldl.autoencoders.stacked import StackedAutoencoderClassifier
 from skufldl.autoencoders.topk import TopKAutoencoder
+from skufldl.coding.imputer import SparseImputer
 from skufldl.coding.sparse import SparseCoder
 from skufldl.coding.threshold import ThresholdEncoder
 from skufldl.coding.topographic import TopographicSparseCoder
@@ -25,6 +26,7 @@ __all__ = [
     "PatchScaler",
     "SparseAutoencoder",
     "SparseCoder",
+    "SparseImputer",
     "StackedAutoencoderClassifier",
     "ThresholdEncoder",
     "TopKAutoencoder",

@@ -100,11 +100,16 @@ def _figure_writer(plot: Callable[..., Any]) -> Callable[[Any, Path], None]:
     return write
 
 
+def _plot_patch_filters(model: Any, ax: Any) -> Any:
+    side = math.isqrt(model.n_features_in_)
+    return plot_filters(model, patch_shape=(side, side), ax=ax)
+
+
 def _outputs(name: str) -> dict[str, Callable[[Any, Path], Any]]:
     """Return a model's file names, each with the function that writes it."""
     writers = {
         f"{name}.joblib": joblib.dump,
-        f"{name}-filters.png": _figure_writer(plot_filters),
+        f"{name}-filters.png": _figure_writer(_plot_patch_filters),
         f"{name}-history.png": _figure_writer(plot_history),
     }
     if name == "topographic":
@@ -197,6 +202,8 @@ def _run(options: argparse.Namespace) -> None:
     with tempfile.TemporaryDirectory(dir=options.out, prefix=".unfinished-") as staging:
         for name in names:
             model = _MODELS[name](**size, verbose=1, random_state=options.seed)
+            if name == "autoencoder":
+                model.set_params(tuned_for="patches")
             start = time.perf_counter()
             model.fit(patches).set_params(verbose=0)
             print(

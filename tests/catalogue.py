@@ -18,6 +18,7 @@ ROW_ESTIMATORS = [
     skufldl.PatchScaler(),
     skufldl.ContrastNormalizer(),
     skufldl.ZCA(),
+    skufldl.SparseImputer(random_state=0),
 ]
 IMAGE_ESTIMATORS = [
     skufldl.PatchExtractor(2, n_patches=20, image_shape=(2, 4), random_state=0),

@@ -21,6 +21,8 @@ ESTIMATORS = [
     ),
     skufldl.ContrastNormalizer(),
     skufldl.ZCA(),
+    skufldl.SparseImputer(),
+    skufldl.SparseImputer(skufldl.SparseCoder()),
     skufldl.PatchScaler(),
     skufldl.PatchExtractor(1, image_shape=(1, -1)),
 ]

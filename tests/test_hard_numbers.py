@@ -66,7 +66,9 @@ def test_heavy_tails_are_learned(learner):
     model, sizes = learner(9, random_state=0).fit(data), np.linalg.norm(data, axis=1)
     assert model.score(data[sizes < np.quantile(sizes, 0.9)]) > 0.5
     # A hundredth of the rows hold 92% of the variance, out of any sigmoid's reach.
-    assert model.score(data) > (0.1 if learner is skufldl.SparseAutoencoder else 0.9)
+    if is_sigmoid := learner is skufldl.SparseAutoencoder:
+        model.set_params(tuned_for="patches").fit(data)  # Trains to convergence.
+    assert model.score(data) > (0.1 if is_sigmoid else 0.9)
 
 
 @pytest.mark.parametrize("k", [1, 2, 25])

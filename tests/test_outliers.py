@@ -72,7 +72,7 @@ def test_preprocessing_does_not_follow_a_sentinel(digits, step, name):
     with pytest.warns(ConvergenceWarning, match="found 1 row") as caught:
         step.fit(with_cells(digits[0], 9999))
     assert len(caught) == 1
-    assert_allclose(getattr(step, name), expected, atol=0.1 * np.max(expected))
+    assert_allclose(getattr(step, name), expected, atol=0.1 * np.abs(expected).max())
 
 
 def test_another_librarys_learner_does_not_get_the_sentinel(digits):
@@ -100,8 +100,7 @@ def test_recurring_loud_rows_are_rebuilt_and_cost_the_others_little():
     X[::128, 0] += 28 * np.linalg.norm(clean, axis=1).mean()
     model = skufldl.TopKAutoencoder(128, n_nonzero_coefs=6, random_state=0)
     expected = model.fit(clean).score(clean[1:128])
-    with pytest.warns(ConvergenceWarning, match="found 64 rows"):
-        model.fit(X)
+    model.fit(X)
     assert model.score(clean[1:128]) > expected - 0.02
     assert model.score(X) > 0.8
 

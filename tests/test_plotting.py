@@ -2,10 +2,18 @@ import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
-from skufldl import SparseCoder, TopographicSparseCoder
+from skufldl import (
+    ConvolutionalFeatures,
+    PatchExtractor,
+    SparseCoder,
+    TopographicSparseCoder,
+)
 from skufldl.plotting import plot_filters, plot_history, plot_orientation_map
 
 
@@ -17,7 +25,9 @@ def fixed_map(atoms, shape):
 
 def test_filters_are_tiled_on_the_models_grid():
     atoms = np.random.default_rng(0).standard_normal((6, 16))
-    mosaic = plot_filters(fixed_map(atoms, (2, 3))).images[0].get_array()
+    mosaic = (
+        plot_filters(fixed_map(atoms, (2, 3)), patch_shape=(4, 4)).images[0].get_array()
+    )
     assert mosaic.shape == (11, 16, 3)
     assert_allclose(
         mosaic[6:10, 11:15, 0].ravel(), 0.5 + atoms[5] / np.abs(atoms[5]).max() / 2
@@ -25,13 +35,36 @@ def test_filters_are_tiled_on_the_models_grid():
 
 
 def test_colour_filters_keep_their_colour():
-    mosaic = plot_filters([np.tile([1, 0, -1], 4)]).images[0].get_array()
+    mosaic = plot_filters([np.tile([1, 0, -1], 25)]).images[0].get_array()
     assert_allclose(mosaic[1, 1], [1, 0.5, 0])
+
+
+@pytest.mark.parametrize("d", [12, 13, 64])
+def test_table_is_drawn_against_its_columns_names_as_plain_text(d):
+    names = [f"cost in $ {j} or \\oops$" for j in range(d)]
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(50, d)), columns=names)
+    model = make_pipeline(StandardScaler(), SparseCoder(5, random_state=0)).fit(frame)
+    ax = plot_filters(model)
+    ax.figure.canvas.draw()
+    shown = [names.index(label.get_text()) for label in ax.get_yticklabels()]
+    assert len(shown) == min(d, 36)
+    atoms = model[-1].components_
+    assert_allclose(ax.images[0].get_array(), atoms.T[shown] / abs(atoms).max(axis=1))
+
+
+def test_steps_that_cut_patches_give_their_shape():
+    images = np.random.default_rng(0).random((5, 9, 9, 3))
+    coder = SparseCoder(4, random_state=0)
+    for model in (
+        make_pipeline(PatchExtractor((2, 3)), coder),
+        ConvolutionalFeatures(n_components=4, patch_size=(2, 3), random_state=0),
+    ):
+        assert plot_filters(model.fit(images)).images[0].get_size() == (7, 9)
 
 
 def test_oblong_filters_need_their_shape():
     with pytest.raises(ValueError, match="patch_shape"):
-        plot_filters(np.eye(6))
+        plot_filters(np.eye(6), patch_shape=(2, 2))
     assert plot_filters(np.eye(6)[:1], patch_shape=(2, 3)).images[0].get_size() == (
         4,
         5,

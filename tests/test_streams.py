@@ -76,6 +76,8 @@ def test_blank_first_batch_gives_way_to_small_ones(model, white_patches):
 @pytest.mark.parametrize("n_first", [500, 10_000])
 def test_one_wild_row_does_not_overturn_the_first_batch(model, white_patches, n_first):
     X = white_patches(6, n_first)
+    if isinstance(model, SparseAutoencoder):
+        model.set_params(tuned_for="patches")  # 500 rows are too few to tell.
     score = model.partial_fit(X).score(X)
     with pytest.warns(ConvergenceWarning, match="found 1 row"):
         model.partial_fit(1e5 * X[:1])

@@ -10,7 +10,8 @@ from sklearn.base import clone
 import skufldl
 
 LEARNERS = [
-    skufldl.SparseAutoencoder(25, random_state=0),
+    # For tables it stops early, so that more training would move the weights.
+    skufldl.SparseAutoencoder(25, tuned_for="patches", random_state=0),
     skufldl.SparseCoder(25, random_state=0),
     skufldl.TopographicSparseCoder(25, random_state=0),
     skufldl.TopKAutoencoder(25, random_state=0),

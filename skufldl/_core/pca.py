@@ -1,8 +1,19 @@
 """The principal axes of a sample, as preconditioners need them."""
 
+from functools import cached_property
+
 import numpy as np
 
-from skufldl._core.arrays import Array, at_least, cast, eigh, like, namespace, to_numpy
+from skufldl._core.arrays import (
+    Array,
+    at_least,
+    cast,
+    eigh,
+    like,
+    namespace,
+    squared_norm,
+    to_numpy,
+)
 
 # Enough rows to estimate curvature from.
 SAMPLE_ROWS = 1024
@@ -35,15 +46,22 @@ class PrincipalAxes:
             others = at_least(others, 0.0)[:, None] / self._n_others
             self.squares = xp.concat([self.squares, others], axis=1)
 
+    @cached_property
+    def _cumulative_shares(self) -> np.ndarray:
+        """The share of the variance along the first axis, the first two, and so on."""
+        xp, (n, d) = namespace(self.squares), self.sample.shape
+        variances = to_numpy(xp.mean(self.squares, axis=0))
+        variances = np.sort(np.pad(variances, (0, d - len(variances)), "edge"))[::-1]
+        total = float(squared_norm(self.sample)) / n
+        return variances.cumsum(dtype=np.float64) / total if total else np.ones(d)
+
     def leading_variance(self, n_axes: int) -> float:
         """Return the variance along that many axes, for data whose mean one is 1."""
-        xp, d = namespace(self.squares), self.sample.shape[1]
-        variances = to_numpy(xp.mean(self.squares, axis=0))
-        variances = np.sort(np.pad(variances, (0, d - len(variances)), "edge"))
-        share = float(variances[-n_axes:].sum()) / (
-            float(xp.sum(self.sample**2)) / self.sample.shape[0] or 1.0
-        )
-        return d * (share or 1.0)
+        return self.sample.shape[1] * float(self._cumulative_shares[:n_axes][-1])
+
+    def count_holding(self, share: float) -> int:
+        """Return how many leading axes it takes to hold that share of the variance."""
+        return 1 + int(np.searchsorted(self._cumulative_shares, share))
 
     def enter(self, matrix: Array, scale: Array) -> Array:
         """Scale rows along each axis; a last scale serves all the axes left out."""

@@ -5,8 +5,6 @@ from typing import NamedTuple
 # An objective that tends to zero keeps falling by large ratios. Below this share
 # of the error of predicting nothing, gains are measured against that share.
 _NEGLIGIBLE_SHARE = 0.01
-# A stall that may be an opening plateau ends no fit before this many steps.
-_PLATEAU_STEPS = 128
 # Fewer steps than this say little about how much is left to gain.
 _MIN_STEPS = 10
 
@@ -20,6 +18,7 @@ class StoppingRule(NamedTuple):
     tol: float
     baseline: float  # The objective of the trivial model.
     plateau: float = 0.995  # Above this share of that, learning may not have begun.
+    plateau_steps: int = 128  # Such a stall ends no fit before this many steps.
 
     def is_small(self, change: float, now: float) -> bool:
         """Tell whether a change of the objective is within the tolerance."""
@@ -27,7 +26,7 @@ class StoppingRule(NamedTuple):
 
     def is_met(self, halfway: float, now: float, step: int) -> bool:
         """Tell whether to stop, given the lowest objective until then and until now."""
-        has_begun = now < self.plateau * self.baseline or step >= _PLATEAU_STEPS
+        has_begun = now < self.plateau * self.baseline or step >= self.plateau_steps
         return self.tol > 0 and has_begun and self.is_small(halfway - now, now)
 
     def is_met_by(self, totals: list[float], step: int) -> bool:

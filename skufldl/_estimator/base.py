@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
@@ -15,6 +16,8 @@ from skufldl._estimator.saving import SavingMixin
 
 # Tests and timings ask for fewer steps than this, and expect no good model of them.
 _FEWEST_STEPS_TO_LEARN = 50
+# Ordinary tables leave up to a seventh of the components unused, at little cost.
+UNUSED_SHARE_TO_WARN = 0.2
 
 
 def warn(estimator: object, message: str) -> None:
@@ -45,17 +48,18 @@ class IterativeMixin:
     """Records the steps of training, shows them, and warns if they ran out."""
 
     max_iter: int
-    tol: float
+    tol: Any
     n_jobs: int | None
     verbose: int
 
+    _tol_options: tuple[str, ...] = ()
     # The objective's terms, as `history_` and the progress bar name them.
     _terms: tuple[str, ...] = Objective._fields
     _progress_format = "{0:.4g} = error {1:.3g} + sparsity {2:.3g} + decay {3:.3g}"
 
     def _check_iteration_parameters(self) -> None:
         check_integer("max_iter", self.max_iter, minimum=0)
-        check_number("tol", self.tol)
+        check_number("tol", self.tol, *self._tol_options)
         check_n_jobs(self.n_jobs)
         check_integer("verbose", self.verbose, True, False, minimum=0)
 

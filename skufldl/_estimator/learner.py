@@ -11,7 +11,15 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from skufldl._core.arrays import Array, full_precision, is_on_device, namespace, on_host
+from skufldl._core.arrays import (
+    Array,
+    full_precision,
+    is_on_device,
+    namespace,
+    on_host,
+    row_dots,
+    zero_missing,
+)
 from skufldl._core.data.moments import Moments, measure_moments, weighted_errors
 from skufldl._core.data.open import open_rows
 from skufldl._core.data.rows import Rows
@@ -159,6 +167,28 @@ class Learner(
                 return self._explained(rows)
             weights = check_sample_weight(sample_weight, X, len(rows))
             return _share_explained(*weighted_errors(rows, weights, self._rebuild))
+
+    @lazy_on_dask
+    def score_samples(self, X: Any) -> Array:
+        """Return minus each row's squared error, so that unusual rows score low.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Rows to encode and rebuild. A coder leaves their NaN out of the error.
+
+        Returns
+        -------
+        scores : array of shape (n_samples,)
+            In float32 if `X` is, and otherwise in float64.
+        """
+
+        def scores(block: Array) -> Array:
+            errors = zero_missing(block - self._rebuild(block))
+            return -row_dots(errors, errors)[:, None]
+
+        with self._open(X, "score_samples") as rows:
+            return rows.stack(scores, 1)[:, 0]
 
     def objective(self, X: Any) -> Objective:
         """Return the terms of the training objective on these rows.

@@ -31,14 +31,24 @@ def check_integer(name: str, value: Any, *options: Any, minimum: int = 1) -> Non
 
 
 def check_number(
-    name: str, value: Any, *options: Any, zero: bool = True, below: float = math.inf
+    name: str,
+    value: Any,
+    *options: Any,
+    zero: bool = True,
+    below: float = math.inf,
+    signed: bool = False,
 ) -> None:
-    """Require a number from 0 up to `below`, or one of the options."""
+    """Require a number from 0, unless `signed`, up to `below`; or an option."""
     is_number = isinstance(value, Real) and not isinstance(value, bool)
-    if is_number and 0 <= value < below and (zero or value > 0):
+    if (
+        is_number
+        and abs(value) < below
+        and (signed or value > 0 or (zero and not value))
+    ):
         return
     if not _is_one_of(value, options):
-        rule = "a finite number " + ("of at least 0" if zero else "above 0")
+        rule = "a finite number"
+        rule += "" if signed else " of at least 0" if zero else " above 0"
         rule += f" and below {below}" if below < math.inf else ""
         _refuse(name, value, rule, *map(repr, options))
 

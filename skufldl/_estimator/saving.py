@@ -21,6 +21,16 @@ _STAMP = "_skufldl_format"
 
 
 def _from_format_1(state: State) -> None:
+    # Format 1 had one set of defaults, which was that for patches.
+    if "sparsity_target" in state or "split_sign" in state:
+        state["tuned_for"] = "patches"
+    if "sparsity_weight_" in state:
+        state["sparsity_target_"] = float(state["sparsity_target"])
+        state["tuned_for_"] = "patches"
+    if "weight_decay_" in state:
+        state["tol_"] = float(state["tol"])
+    if "threshold_" in state:
+        state["tuned_for_"], state["mean_"] = "patches", 0 * state["components_"][0, :]
     # The optimiser is rebuilt from the public weights.
     for name in "_state", "_mean", "_scale":
         state.pop(name, None)

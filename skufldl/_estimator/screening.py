@@ -31,7 +31,7 @@ def screen_rows(
 ) -> tuple[Rows, Moments]:
     """Return the rows with their outliers pulled in, and their moments then."""
     bulk = find_bulk(rows) if bulk is None else bulk
-    rows, moments, n_outliers, is_extreme = bound_outliers(rows, bulk)
+    rows, moments, n_outliers, is_suspect = bound_outliers(rows, bulk)
     spread_of(moments.variance)
     if bulk.has_common_sentinel:
         warn(
@@ -40,7 +40,7 @@ def screen_rows(
             "times as far out as the rest. They are too many to be outliers, and set "
             "the scale; check X for sentinels and mixed units.",
         )
-    if is_extreme:
+    if is_suspect:
         warn(
             estimator,
             f"found {n_outliers} {'row' if n_outliers == 1 else 'rows'} of "

@@ -8,6 +8,9 @@ from collections.abc import Callable
 from numbers import Real
 from typing import Any
 
+from skufldl._core.data.patch_test import looks_like_patches
+from skufldl._core.data.rows import Rows
+
 
 def settings_in(attributes: dict[str, Any]) -> dict[str, Any]:
     """Return those of an estimator's attributes that are plain parameters."""
@@ -29,6 +32,18 @@ def has_changed(estimator: Any, *names: str) -> bool:
     return any(
         name not in before or before[name] != getattr(estimator, name) for name in names
     )
+
+
+def settled(setting: float | str, auto: float) -> float:
+    """Return the number that a parameter was given, or else the one for "auto"."""
+    return auto if setting == "auto" else float(setting)
+
+
+def settle_tuned_for(setting: str, rows: Rows) -> str:
+    """Return "patches" or "tables", as the parameter or else the rows say."""
+    if setting != "auto":
+        return setting
+    return "patches" if looks_like_patches(rows) else "tables"
 
 
 def in_force(

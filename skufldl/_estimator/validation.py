@@ -96,6 +96,15 @@ def check_width(X: Array, width: int, what: str) -> None:
         raise ValueError(f"X has {X.shape[1]} columns, but there are {width} {what}.")
 
 
+def check_columns_are_known(counts: Array) -> None:
+    """Require some entries that are not NaN in each column."""
+    if not (xp := namespace(counts)).all(counts > 0):
+        raise ValueError(
+            f"Column {int(xp.argmin(counts))} of X is all NaN, so nothing can be "
+            "learned about it; drop it."
+        )
+
+
 def check_sample_weight(sample_weight: Any, X: Any, n_rows: int) -> np.ndarray:
     """Return one weight for each row, on the host."""
     if is_dask_array(X):

@@ -5,11 +5,12 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from skufldl._core.arrays import Array, as_float64, float_dtype, namespace
+from skufldl._core.arrays import Array, as_float64, float_dtype
 from skufldl._core.data.moments import Moments
 from skufldl._core.data.open import open_rows
 from skufldl._core.data.rows import Rows
 from skufldl._core.data.stream import UpdateSchedule
+from skufldl._core.data.threads import ONE_THREAD
 from skufldl._core.data.units import Units
 from skufldl._core.networks.layers import Weights, sigmoid_layer
 from skufldl._core.networks.sigmoid import AutoencoderProblem
@@ -32,18 +33,13 @@ from skufldl._core.ufldl import (
 from skufldl._estimator.parameters import check_integer, check_number, check_option
 from skufldl._estimator.request import FitRequest
 from skufldl._estimator.screening import MIN_ROWS_TO_JUDGE
+from skufldl._estimator.settings import settle_tuned_for, settled
 from skufldl._estimator.validation import fitted_beside
 from skufldl.autoencoders._base import Autoencoder
+from skufldl.autoencoders._defaults import PATCHES, auto_penalties, table_defaults
 
 # Scalers overshoot [0, 1] by rounding. Data that varies less than this is all slack.
 _UNIT_INTERVAL_SLACK = 1e-6
-# The strengths behind "auto", for data of unit variance. They were chosen for edge
-# filters on patches and for linear accuracy on digits.
-_AUTO_SPARSITY, _AUTO_ENCODER_DECAY, _AUTO_DECODER_DECAY = 1.0, 0.15, 0.25
-# The decays stay this far below the product at which all weights go to zero.
-_MAX_SHARE_OF_COLLAPSE = 0.15
-# Chosen by the held-out error on TF-IDF rows.
-_SLOPE_SHARE = 0.1
 
 
 def _in_unit_interval(moments: Moments) -> bool:
@@ -60,14 +56,6 @@ def _check_sigmoid_reaches(moments: Moments) -> None:
         )
 
 
-def _typical_slope(mean: Array, scale: float) -> float:
-    """Return a sigmoid output's slope where it does its work."""
-    level = float(namespace(mean).mean(mean))
-    # In sparse rows that is up at the rare entries, not down at the mean.
-    height = min(1.0, scale**2 / level) if level > 0 else 0.0
-    return max(level * (1 - level), _SLOPE_SHARE * height)
-
-
 class SparseAutoencoder(Autoencoder):
     """One sigmoid layer, trained to rebuild its input while firing rarely.
 
@@ -82,14 +70,19 @@ class SparseAutoencoder(Autoencoder):
     ----------
     n_components : int, default=100
         Number of hidden units.
-    sparsity_target : float, default=0.03
-        Mean activation that each unit aims for, between 0 and 1.
+    sparsity_target : float or "auto", default="auto"
+        Mean activation that each unit aims for, between 0 and 1. "auto" takes 0.03 for
+        patches. For tables it takes 0.1, and holds it loosely.
     sparsity_weight : float or "auto", default="auto"
         Weight of the KL term. "auto" follows the variance that each unit has to
-        explain, so that activations land near their target at any scale.
+        explain, so that activations land near a given target at any scale.
     weight_decay : float or "auto", default="auto"
         Weight of the squared weights. The two layers scale oppositely with the data,
         so "auto" settles on one value for each.
+    tuned_for : {"auto", "patches", "tables"}, default="auto"
+        What the other "auto" settings aim at: edge filters, or features for a
+        classifier. "auto" takes rows for patches if they are 1,000 or more, and their
+        columns are distributed as the pixels of patches are.
     output_activation : {"auto", "sigmoid", "linear"}, default="auto"
         The output function ``f``. "auto" takes a sigmoid for data within [0, 1].
     fit_solver : {"auto", "lbfgs", "cg"}, default="auto"
@@ -97,9 +90,10 @@ class SparseAutoencoder(Autoencoder):
         optimiser from small random weights, which is many times slower.
     max_iter : int, default=1000
         Most iterations of the solver.
-    tol : float, default=2e-3
+    tol : float or "auto", default="auto"
         Stop when the later half of the iterations lowered the objective by less than
-        this share. 0 runs `max_iter` iterations, and never warns about it.
+        this share. 0 runs `max_iter` iterations, and never warns about it. "auto"
+        takes 0.002, or for tables 0.02 to 0.25 if `weight_decay` is "auto" too.
     warm_start : bool, default=False
         Whether `fit` continues from the fitted weights.
     n_jobs : int, default=None
@@ -120,6 +114,10 @@ class SparseAutoencoder(Autoencoder):
         The decoder's weights ``W2``.
     decoder_intercept_ : array of shape (n_features,)
         The decoder's bias ``b2``.
+    tuned_for_ : str
+        What the rows were taken for.
+    sparsity_target_ : float
+        The target used.
     sparsity_weight_ : float
         The weight used for the KL term.
     weight_decay_ : float
@@ -128,6 +126,8 @@ class SparseAutoencoder(Autoencoder):
         The weight decay used for ``W1``; the same unless `weight_decay` is "auto".
     output_activation_ : str
         The output function used.
+    tol_ : float
+        The tolerance used.
     n_iter_ : int
         Number of iterations run.
     history_ : dict of arrays of shape (`n_iter_`,)
@@ -144,23 +144,25 @@ class SparseAutoencoder(Autoencoder):
     >>> from skufldl import SparseAutoencoder
     >>> X = load_digits().data
     >>> codes = SparseAutoencoder(30, random_state=0).fit_transform(X)
-    >>> codes.shape, round(float(codes.mean()), 2)
-    ((1797, 30), 0.03)
+    >>> codes.shape, round(float(codes.mean()), 1)
+    ((1797, 30), 0.1)
     """
 
     n_components: int
+    _tol_options = ("auto",)
 
     def __init__(
         self,
         n_components: int = 100,
         *,
-        sparsity_target: float = 0.03,
+        sparsity_target: float | str = "auto",
         sparsity_weight: float | str = "auto",
         weight_decay: float | str = "auto",
+        tuned_for: str = "auto",
         output_activation: str = "auto",
         fit_solver: str = "auto",
         max_iter: int = 1000,
-        tol: float = 2e-3,
+        tol: float | str = "auto",
         warm_start: bool = False,
         n_jobs: int | None = None,
         verbose: int = 0,
@@ -170,6 +172,7 @@ class SparseAutoencoder(Autoencoder):
         self.sparsity_target = sparsity_target
         self.sparsity_weight = sparsity_weight
         self.weight_decay = weight_decay
+        self.tuned_for = tuned_for
         self.output_activation = output_activation
         self.fit_solver = fit_solver
         self.max_iter = max_iter
@@ -182,12 +185,15 @@ class SparseAutoencoder(Autoencoder):
     def _check_parameters(self) -> None:
         super()._check_parameters()
         check_integer("n_components", self.n_components)
-        check_number("sparsity_target", self.sparsity_target, zero=False, below=1)
+        check_number(
+            "sparsity_target", self.sparsity_target, "auto", zero=False, below=1
+        )
         check_number("sparsity_weight", self.sparsity_weight, "auto")
         check_number("weight_decay", self.weight_decay, "auto")
         check_option(
             "output_activation", self.output_activation, "auto", "sigmoid", "linear"
         )
+        check_option("tuned_for", self.tuned_for, "auto", "patches", "tables")
         check_option("fit_solver", self.fit_solver, "auto", *SCIPY_METHODS)
 
     def _remedy_for_triviality(self) -> str:
@@ -215,7 +221,8 @@ class SparseAutoencoder(Autoencoder):
         )
         rows, rng = request.standard_rows.cached(), options.rng
         axes = PrincipalAxes(rows.sample(SAMPLE_ROWS, rng).gather(), rng, k)
-        self._choose_penalties(units, axes, k)
+        self._settle_auto(request, axes, k)
+        options = options._replace(tol=options.tol and self.tol_)
         problem = self._problem(units)
         train: Callable[..., tuple[Weights, bool]]
         if self.fit_solver == "auto":
@@ -258,34 +265,33 @@ class SparseAutoencoder(Autoencoder):
             self.output_activation_ = "sigmoid" if is_sigmoid else "linear"
         return (before or self.output_activation_) == "sigmoid"
 
-    def _choose_penalties(self, units: Units, axes: PrincipalAxes, k: int) -> None:
-        (mean, scale), target = units, float(self.sparsity_target)
-        variance_per_unit = scale**2 * axes.leading_variance(k) / k
-        if self.sparsity_weight == "auto":
-            self.sparsity_weight_ = _AUTO_SPARSITY * variance_per_unit / target
-        else:
-            self.sparsity_weight_ = float(self.sparsity_weight)
-        if self.weight_decay != "auto":
-            self.encoder_weight_decay_ = self.weight_decay_ = float(self.weight_decay)
-            return
-        # W1 scales as 1 / scale, and W2 as scale over the output's slope.
-        slope = (
-            _typical_slope(mean, scale) if self.output_activation_ == "sigmoid" else 1.0
-        )
-        decoder_decay = _AUTO_DECODER_DECAY * target
-        # Zero weights are a minimum once the product of the two decays exceeds this.
-        collapse = (target * (1 - target) * axes.leading_variance(1) * scale**2) ** 2
-        self.encoder_weight_decay_ = min(
-            _AUTO_ENCODER_DECAY * variance_per_unit * scale**2,
-            _MAX_SHARE_OF_COLLAPSE * collapse / decoder_decay,
-        )
-        self.weight_decay_ = decoder_decay * slope**2
+    def _settle_auto(self, request: FitRequest, axes: PrincipalAxes, k: int) -> None:
+        if self.tuned_for != "auto" or not (
+            request.start and hasattr(self, "tuned_for_")
+        ):
+            self.tuned_for_ = settle_tuned_for(
+                self.tuned_for, Rows(axes.sample, ONE_THREAD)
+            )
+        defaults = PATCHES if self.tuned_for_ == "patches" else table_defaults(axes)
+        if self.sparsity_target != "auto":  # One that is asked for is held firmly.
+            defaults = defaults._replace(
+                sparsity_target=float(self.sparsity_target),
+                sparsity_weight=PATCHES.sparsity_weight,
+            )
+        self.sparsity_target_ = defaults.sparsity_target
+        is_sigmoid = self.output_activation_ == "sigmoid"
+        weight, *decays = auto_penalties(defaults, request.units, axes, k, is_sigmoid)
+        self.sparsity_weight_ = settled(self.sparsity_weight, weight)
+        self.encoder_weight_decay_ = settled(self.weight_decay, decays[0])
+        self.weight_decay_ = settled(self.weight_decay, decays[1])
+        may_stop_early = self.weight_decay == self.fit_solver == "auto"
+        self.tol_ = settled(self.tol, (defaults if may_stop_early else PATCHES).tol)
 
     def _problem(self, units: Units) -> AutoencoderProblem:
         """Return the fitted objective, for rows standardised in this way."""
         is_sigmoid, scale = self.output_activation_ == "sigmoid", units.scale
         return AutoencoderProblem(
-            float(self.sparsity_target),
+            self.sparsity_target_,
             self.sparsity_weight_ / scale**2,
             self.encoder_weight_decay_ / scale**4,
             self.weight_decay_ / (scale**2 if is_sigmoid else 1.0),

@@ -1,10 +1,11 @@
 """A classifier made of pretrained autoencoder layers."""
 
+import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import softmax
 from sklearn.base import ClassifierMixin, ClassNamePrefixFeaturesOutMixin
 from sklearn.metrics import accuracy_score
 from sklearn.utils import check_consistent_length, column_or_1d
@@ -17,18 +18,15 @@ from skufldl._core.data.open import open_rows
 from skufldl._core.data.outliers import Bulk, bound_outliers, find_bulk
 from skufldl._core.data.rows import Rows
 from skufldl._core.data.units import Units
-from skufldl._core.networks.softmax import (
-    Layer,
-    activations,
-    label_entropy,
-    train_network,
-)
+from skufldl._core.networks.softmax import Layer, activations, probabilities
+from skufldl._core.networks.softmax_training import label_entropy, train_network
 from skufldl._core.objective import FitOptions, Report
 from skufldl._estimator.base import IterativeMixin, RowTransformer, warn
 from skufldl._estimator.lazy import lazy_on_dask
 from skufldl._estimator.models import flat_steps
 from skufldl._estimator.parameters import check_number, check_option, clone_nested
 from skufldl._estimator.rollback import fitting
+from skufldl._estimator.settings import settled
 from skufldl._estimator.validation import check_rows, fitted_beside, flatten_patches
 from skufldl.autoencoders.sparse import SparseAutoencoder
 
@@ -42,6 +40,9 @@ _FAINT_COLUMN = 0.25
 # Outliers may be a class of their own, and the sigmoids bound what they can do. So
 # they stay this many times as far out as other rows. More slows learning.
 _MAX_RADII = 10
+# Optimising beyond the sampling error, which falls as 1 / sqrt(n), only overfits. The
+# factor was tuned on public tables, and the lower limit on MNIST.
+_TOL_AT_ONE_ROW, _TOL_RANGE = 6.0, (0.03, 0.25)
 # A cross-entropy above this share of the labels' entropy has learned next to nothing.
 _CHANCE = 0.97
 
@@ -68,9 +69,10 @@ class StackedAutoencoderClassifier(
         label is a class.
     max_iter : int, default=1000
         Most L-BFGS iterations with the labels.
-    tol : float, default=0.03
+    tol : float or "auto", default="auto"
         Stop when the later half of the iterations lowered the objective by less than
-        this share. 0 runs `max_iter` iterations, and never warns about it.
+        this share. 0 runs `max_iter` iterations, and never warns about it. "auto"
+        takes ``6 / sqrt(n)`` for ``n`` labelled rows, from 0.03 to 0.25.
     n_jobs : int, default=None
         Number of threads; None takes as many as BLAS may use. Results do not
         depend on it.
@@ -92,11 +94,13 @@ class StackedAutoencoderClassifier(
     weight_decay_ : ndarray
         The weight decay used for each of them. With "auto", the first is for the
         rescaled columns.
+    tol_ : float
+        The tolerance used.
     n_iter_ : int
         Number of iterations run with the labels.
     history_ : dict of arrays of shape (`n_iter_`,)
-        ``total``, ``cross_entropy`` and ``weight_decay`` after each of those. If the
-        first 15 gain too little, they are taken again with a hundredth of the decay.
+        ``total``, ``cross_entropy`` and ``weight_decay`` after each of those. The
+        first few have less decay. If two classes end confused, training starts again.
     n_features_in_ : int
         Number of features seen in `fit`.
     feature_names_in_ : ndarray of shape (`n_features_in_`,)
@@ -114,6 +118,7 @@ class StackedAutoencoderClassifier(
     True
     """
 
+    _tol_options = ("auto",)
     _terms = ("total", "cross_entropy", "", "weight_decay")
     _progress_format = "{0:.4g} = cross-entropy {1:.3g} + decay {3:.3g}"
 
@@ -125,7 +130,7 @@ class StackedAutoencoderClassifier(
         fine_tune: bool = True,
         unlabeled: Any = None,
         max_iter: int = 1000,
-        tol: float = 0.03,
+        tol: float | str = "auto",
         n_jobs: int | None = None,
         verbose: int = 0,
         random_state: Any = None,
@@ -302,6 +307,8 @@ class StackedAutoencoderClassifier(
             inner.standardize(rows),
             Units(inner.mean * units, inner.scale * units),
         )
+        auto_tol = np.clip(_TOL_AT_ONE_ROW / math.sqrt(len(rows)), *_TOL_RANGE)
+        self.tol_ = settled(self.tol, float(auto_tol))
         self.weight_decay_ = self._choose_decays(len(layers), n_frozen, len(rows))
         first_decay, *decays = self.weight_decay_[n_frozen:].tolist()
         first = both.layer_to_standard(weights, bias)
@@ -311,7 +318,7 @@ class StackedAutoencoderClassifier(
         (first, *upper), converged = train_network(
             [first, *upper],
             [first_decay if is_scaled else first_decay / both.scale**2, *decays],
-            rows.cached(), labels, FitOptions(self.max_iter, self.tol, rng, report),
+            rows.cached(), labels, FitOptions(self.max_iter, self.tol_, rng, report),
         )  # fmt: skip
         layers = [*frozen, both.layer_to_original(*first, dtype), *upper]
         self.coefs_ = [weights.astype(dtype) for weights, _ in layers]
@@ -345,11 +352,10 @@ class StackedAutoencoderClassifier(
         X = check_rows(self, X, reset=False)
         parts = fitted_beside(X, *self.coefs_), fitted_beside(X, *self.intercepts_)
         layers: list[Layer] = list(zip(*parts, strict=True))
-        weights, bias = layers.pop()
-
-        def forward(block: np.ndarray) -> np.ndarray:
-            hidden = activations(layers, block)[-1]
-            return softmax(hidden @ weights.T + bias, axis=1) if classify else hidden
-
+        forward: Callable[[np.ndarray], np.ndarray] = (
+            partial(probabilities, layers)
+            if classify
+            else lambda block: activations(layers[:-1], block)[-1]
+        )
         with open_rows(X, self.n_jobs) as rows:
-            return rows.stack(forward, weights.shape[0 if classify else 1])
+            return rows.stack(forward, layers[-1][0].shape[0 if classify else 1])

@@ -29,7 +29,7 @@ from skufldl._core.topk.network import count_firings, encode, mean_error
 from skufldl._core.topk.selection import RowTopK
 from skufldl._core.topk.state import copy_of, initial_state, state_from_weights
 from skufldl._core.topk.training import TopKTrainer
-from skufldl._estimator.base import warn
+from skufldl._estimator.base import UNUSED_SHARE_TO_WARN, warn
 from skufldl._estimator.checkpoint import Checkpoint
 from skufldl._estimator.lazy import lazy_on_dask
 from skufldl._estimator.parameters import (
@@ -45,9 +45,9 @@ from skufldl.autoencoders._base import Autoencoder
 
 # On more rows, the firings seen in training save a further pass.
 _MAX_COUNTED_ROWS = 20_000
-# A few dead latents are usual, and cost little.
-_DEAD_SHARE_TO_WARN = 0.1
 _MAX_CHANNELS = 4  # A longer last axis is a token's width.
+# Fewer lose what a classifier needs of a narrow table. Tuned on public tables.
+_FEWEST_AUTO_NONZEROS = 8
 # With this, a few passes over a few hundred rows or more come near to `fit`.
 _REPLAY = 5
 
@@ -103,7 +103,8 @@ class TopKAutoencoder(Autoencoder):
         every five rows.
     n_nonzero_coefs : int or "auto", default="auto"
         Most latents in a code. "auto" takes an eighth of the features or of the
-        latents, whichever is less, from 1 up to 32.
+        latents, whichever is less, up to 32. It takes at least 8, or else half the
+        features or a quarter of the latents.
     batch_size : int, default=1024
         Rows in each mini-batch.
     sparse_output : bool, default=False
@@ -304,7 +305,8 @@ class TopKAutoencoder(Autoencoder):
 
     def _choose_count(self, k: int, d: int) -> int:
         if self.n_nonzero_coefs == "auto":
-            return max(1, min(32, d // 8, k // 8))
+            least = min(_FEWEST_AUTO_NONZEROS, d // 2, k // 4)
+            return max(1, least, min(32, d // 8, k // 8))
         check_nonzero_count(count := int(self.n_nonzero_coefs), k)
         return count
 
@@ -324,11 +326,12 @@ class TopKAutoencoder(Autoencoder):
 
     def _warn_of_unused_components(self, optimizer: dict[str, Any]) -> None:
         k = self._n_features_out
-        if self.n_dead_ > _DEAD_SHARE_TO_WARN * k:
+        if self.n_dead_ > UNUSED_SHARE_TO_WARN * k:
             warn(
                 self,
                 f"ended with {self.n_dead_} of {k} latents dead; lower n_components, "
-                "raise n_nonzero_coefs, or give it more rows.",
+                "raise n_nonzero_coefs, give it more rows, or put columns on one "
+                "scale.",
             )
 
     def _transform(self, rows: Rows) -> Array:

@@ -37,13 +37,17 @@ from skufldl._core.data.threads import Workers
 from skufldl._core.data.units import Units, spread_of
 from skufldl._core.objective import Objective
 from skufldl._core.ufldl import SCIPY_METHODS, with_recipe
-from skufldl._estimator.base import warn
+from skufldl._estimator.base import UNUSED_SHARE_TO_WARN, warn
 from skufldl._estimator.derived import derived
 from skufldl._estimator.parameters import check_integer, check_number, check_option
 from skufldl._estimator.request import FitRequest
 from skufldl._estimator.settings import has_changed
 from skufldl._estimator.streaming import StreamingLearner
-from skufldl._estimator.validation import check_floats, fitted_beside
+from skufldl._estimator.validation import (
+    check_columns_are_known,
+    check_floats,
+    fitted_beside,
+)
 
 # Single precision cannot certify a smaller duality gap than about this.
 _FLOAT32_GAP = 1e-4
@@ -184,11 +188,8 @@ class Coder(StreamingLearner):
             rows.first(), moments.mean if center else xp.zeros_like(moments.mean)
         )
         spread = self._spread_about_mean(moments)
-        if self.max_iter and not request.is_partial and not xp.all(moments.counts > 0):
-            raise ValueError(
-                f"Column {int(xp.argmin(moments.counts))} of X is all NaN, so nothing "
-                "can be learned about it; drop it."
-            )
+        if self.max_iter and not request.is_partial:
+            check_columns_are_known(moments.counts)
         self.alpha_ = self._choose_alpha(spread)
         return Units(self.mean_, spread)
 
@@ -228,7 +229,7 @@ class Coder(StreamingLearner):
         n_dead = np.count_nonzero(optimizer.get("dead", ()))
         if n_dead == self._n_features_out:
             warn(self, f"gives only codes of zero; {self._remedy_for_triviality()}.")
-        elif n_dead:
+        elif n_dead > UNUSED_SHARE_TO_WARN * self._n_features_out:
             warn(
                 self,
                 f"ended with {n_dead} of {self._n_features_out} atoms unused; lower "

@@ -6,28 +6,32 @@ from typing import Any, Self
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, clone
 from sklearn.frozen import FrozenEstimator
 
-from skufldl._core.arrays import Array, as_float64, namespace
+from skufldl._core.arrays import Array, as_float64, cast, float_dtype, namespace
 from skufldl._core.conv.fused import soft_threshold
+from skufldl._core.data.moments import measure_moments
 from skufldl._core.data.open import open_rows
 from skufldl._core.data.outliers import find_bulk
+from skufldl._core.data.rows import Rows
 from skufldl._estimator.base import RowTransformer
 from skufldl._estimator.lazy import lazy_on_dask
 from skufldl._estimator.learner import Learner
 from skufldl._estimator.parameters import check_number, check_option
 from skufldl._estimator.rollback import fitting
 from skufldl._estimator.screening import screen_rows
-from skufldl._estimator.settings import in_force
+from skufldl._estimator.settings import in_force, settle_tuned_for, settled
 from skufldl._estimator.validation import check_rows, check_same_library, fitted_beside
 
 # Enough rows to measure the typical response.
 _SAMPLE_ROWS = 10_000
+# Tuned for a linear classifier on public tables. Zero does nearly as well.
+_TABLE_SHARE = -0.5
 
 
 class ThresholdEncoder(ClassNamePrefixFeaturesOutMixin, RowTransformer):
     """Get filters ``D`` from any learner; encode as ``max(0, ±x D' - threshold)``.
 
     This costs one matrix product, and classifies about as well as solving for sparse
-    codes (Coates and Ng 2011). Rows are not centred, so put `ZCA` or a scaler first.
+    codes (Coates and Ng 2011). Put `ZCA` or a scaler first.
 
     Parameters
     ----------
@@ -35,8 +39,11 @@ class ThresholdEncoder(ClassNamePrefixFeaturesOutMixin, RowTransformer):
         One that sets ``components_`` or ``cluster_centers_``. It is cloned; wrap
         a fitted one in ``FrozenEstimator`` to keep it.
     threshold : float or "auto", default="auto"
-        "auto" takes the root mean square of the training rows' responses, weighted so
-        that blank rows do not lower it.
+        For patches, "auto" takes the root mean square of the responses, weighted so
+        that blank rows do not lower it. For tables it centres the rows, and takes minus
+        half of that: the codes then keep all that a linear model could use.
+    tuned_for : {"auto", "patches", "tables"}, default="auto"
+        Which rule "auto" follows. "auto" decides as `SparseAutoencoder` does.
     split_sign : bool, default=True
         Whether the codes of ``-x`` follow those of ``x``, doubling the width.
 
@@ -48,6 +55,10 @@ class ThresholdEncoder(ClassNamePrefixFeaturesOutMixin, RowTransformer):
         Its filters.
     threshold_ : float
         The value used.
+    mean_ : array of shape (n_features,)
+        What is subtracted from each row while `threshold` is "auto".
+    tuned_for_ : str
+        What the rows were taken for.
     n_features_in_ : int
         Number of features seen in `fit`.
     feature_names_in_ : ndarray of shape (`n_features_in_`,)
@@ -62,10 +73,16 @@ class ThresholdEncoder(ClassNamePrefixFeaturesOutMixin, RowTransformer):
     """
 
     def __init__(
-        self, learner: Any, *, threshold: float | str = "auto", split_sign: bool = True
+        self,
+        learner: Any,
+        *,
+        threshold: float | str = "auto",
+        tuned_for: str = "auto",
+        split_sign: bool = True,
     ) -> None:
         self.learner = learner
         self.threshold = threshold
+        self.tuned_for = tuned_for
         self.split_sign = split_sign
 
     def fit(self, X: Any, y: Any = None) -> Self:
@@ -88,11 +105,8 @@ class ThresholdEncoder(ClassNamePrefixFeaturesOutMixin, RowTransformer):
             X = check_rows(self, X, reset=True)
             self.learner_ = clone(self.learner).fit(self._rows_to_learn(X), None)
             self.components_ = self._learned_filters()
-            self.threshold_ = (
-                self._typical_response(X)
-                if self.threshold == "auto"
-                else float(self.threshold)
-            )
+            with open_rows(X, None) as rows:
+                self._settle_auto(rows)
         return self
 
     @lazy_on_dask
@@ -111,11 +125,13 @@ class ThresholdEncoder(ClassNamePrefixFeaturesOutMixin, RowTransformer):
         """
         X = check_rows(self, X, reset=False)
         check_same_library(X, self.components_, "ThresholdEncoder.transform")
-        (filters,) = fitted_beside(X, self.components_)
+        filters, origin = fitted_beside(X, self.components_, self._origin)
         threshold = in_force(self, "threshold")
 
         def encode(block: Array) -> Array:
-            codes = soft_threshold(block @ filters.T, threshold, self.split_sign)
+            codes = soft_threshold(
+                (block - origin) @ filters.T, threshold, self.split_sign
+            )
             return namespace(block).concat(codes, axis=1)
 
         with open_rows(X, None) as rows:
@@ -125,8 +141,13 @@ class ThresholdEncoder(ClassNamePrefixFeaturesOutMixin, RowTransformer):
     def _n_features_out(self) -> int:
         return int(self.components_.shape[0]) * (2 if self.split_sign else 1)
 
+    @property
+    def _origin(self) -> Array:
+        return self.mean_ if self.threshold == "auto" else 0 * self.mean_
+
     def _check_parameters(self) -> None:
-        check_number("threshold", self.threshold, "auto")
+        check_number("threshold", self.threshold, "auto", signed=True)
+        check_option("tuned_for", self.tuned_for, "auto", "patches", "tables")
         check_option("split_sign", self.split_sign, True, False)
 
     def _rows_to_learn(self, X: Array) -> Array:
@@ -151,16 +172,23 @@ class ThresholdEncoder(ClassNamePrefixFeaturesOutMixin, RowTransformer):
             "before it in a pipeline."
         )
 
-    def _typical_response(self, X: Array) -> float:
-        """Return the responses' root mean square, each row weighted by its own."""
+    def _settle_auto(self, rows: Rows) -> None:
+        self.tuned_for_ = settle_tuned_for(self.tuned_for, rows)
+        sample = rows.thinned(math.ceil(len(rows) / _SAMPLE_ROWS))
+        sample = sample.prepared(find_bulk(rows).pull_in)
+        is_table, mean = self.tuned_for_ == "tables", measure_moments(sample).mean
+        self.mean_ = cast(mean if is_table else 0 * mean, float_dtype(rows.data))
         xp, filters = namespace(self.components_), as_float64(self.components_)
 
         def sums(block: Array) -> tuple[Array, Array]:
-            squares = xp.mean((as_float64(block) @ filters.T) ** 2, axis=1)
-            return xp.sum(squares), xp.sum(squares**2)
+            responses = (as_float64(block) - as_float64(self.mean_)) @ filters.T
+            squares = xp.mean(responses**2, axis=1)
+            # Each patch is weighted by its own response.
+            weights = xp.ones_like(squares) if is_table else squares
+            return xp.sum(weights), xp.sum(weights * squares)
 
-        with open_rows(X, None) as rows:
-            sample = rows.thinned(math.ceil(len(rows) / _SAMPLE_ROWS))
-            sample = sample.prepared(find_bulk(rows).pull_in)
-            weight, total = map(float, sample.sum(sums, filters.shape[0]))
-        return math.sqrt(total / weight) if weight else 0.0
+        weight, total = map(float, sample.sum(sums, filters.shape[0]))
+        typical = math.sqrt(total / weight) if weight else 0.0
+        self.threshold_ = settled(
+            self.threshold, (_TABLE_SHARE if is_table else 1) * typical
+        )

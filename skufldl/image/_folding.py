@@ -52,7 +52,11 @@ def fold(encoder: Any, dtype: Any) -> FilterBank | None:
         return None
     thresholded = type(last) is ThresholdEncoder
     filters = as_float64(last.components_).T
-    bias = 0 * filters[0, :] if thresholded else as_float64(last.intercept_)
+    bias = (
+        -as_float64(last._origin) @ filters
+        if thresholded
+        else as_float64(last.intercept_)
+    )
     normalizer = (
         steps.pop(0) if steps and type(steps[0]) is ContrastNormalizer else None
     )

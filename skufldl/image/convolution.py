@@ -298,7 +298,9 @@ class ConvolutionalFeatures(ClassNamePrefixFeaturesOutMixin, FloatTransformer):
         alpha = min(_MAX_ALPHA, _ALPHA_PER_NORM * math.sqrt(width))
         learner = SparseCoder(self.n_components or n_atoms, alpha=alpha)
         return make_pipeline(
-            ContrastNormalizer(), ZCA(epsilon=_ZCA_EPSILON), ThresholdEncoder(learner)
+            ContrastNormalizer(),
+            ZCA(epsilon=_ZCA_EPSILON),
+            ThresholdEncoder(learner, tuned_for="patches"),
         )
 
     def _encode(self, patches: Array) -> Array:

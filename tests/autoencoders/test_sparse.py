@@ -3,9 +3,12 @@ import pytest
 from numpy.testing import assert_allclose
 from references import autoencoder_terms, edge_likeness
 from scipy.optimize import minimize
+from sklearn.datasets import make_classification
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.preprocessing import scale
 
-from skufldl import PatchScaler, SparseAutoencoder
+from skufldl import PatchExtractor, PatchScaler, SparseAutoencoder
+from skufldl.datasets import load_photos
 from skufldl.objectives import autoencoder_objective
 
 
@@ -27,7 +30,7 @@ def test_objective_and_history_follow_the_formula(digits, output, decay):
     ).fit(X)
     decays = model.encoder_weight_decay_, model.weight_decay_
     terms = autoencoder_terms(
-        *weights_of(model), X, 0.03, model.sparsity_weight_, decays, output
+        *weights_of(model), X, 0.1, model.sparsity_weight_, decays, output
     )
     assert_allclose(model.objective(X), [sum(terms), *terms])
     assert model.history_["total"][-1] == pytest.approx(sum(terms), rel=1e-4)
@@ -135,9 +138,9 @@ def test_default_decay_lets_sparse_rows_generalise():
 def test_default_solver_reaches_scipys_objective_in_fewer_steps(digits, solver, top):
     X = digits[0][:400] * (top / 16)
     # With fewer units, local minima lie up to 3% apart.
-    ours = SparseAutoencoder(25, random_state=0).fit(X)
+    ours = SparseAutoencoder(25, tuned_for="patches", random_state=0).fit(X)
     exercise = SparseAutoencoder(
-        25, fit_solver=solver, max_iter=600, tol=0, random_state=0
+        25, tuned_for="patches", fit_solver=solver, max_iter=600, tol=0, random_state=0
     ).fit(X)
     reached = exercise.objective(X).total
     assert exercise.history_["total"][-1] == pytest.approx(reached, rel=1e-5)
@@ -168,3 +171,13 @@ def test_scipy_solvers_take_constant_rows_and_no_iterations(solver):
     model = SparseAutoencoder(2, fit_solver=solver, random_state=0).fit(X)
     assert_allclose(model.inverse_transform(model.transform(X)), X, atol=1e-2)
     assert model.set_params(max_iter=0).fit(X).n_iter_ == 0
+
+
+def test_patches_are_told_from_tables(white_patches, digits):
+    def kind(X):
+        return SparseAutoencoder(4, max_iter=0).fit(X).tuned_for_
+
+    raw = PatchExtractor(6, n_patches=2000, random_state=0).fit_transform(load_photos())
+    assert {kind(raw), kind(white_patches(8, 2000))} == {"patches"}
+    table = make_classification(2000, 36, random_state=0)[0]
+    assert {kind(table), kind(digits[0]), kind(scale(digits[0]))} == {"tables"}

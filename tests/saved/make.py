@@ -18,6 +18,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 from catalogue import ESTIMATORS, SHORT, fitted, name_of
 
 ROWS = np.random.default_rng(0).standard_normal((30, 8))
+HOLED = np.where(ROWS[::-1] > 1, np.nan, ROWS)
 RECIPE = {"alpha": 0.05, "epsilon": 1e-5, "weight_decay": 0.01}
 LAYERS = make_pipeline(
     sk.SparseAutoencoder(4, **SHORT), sk.SparseAutoencoder(3, **SHORT)
@@ -51,6 +52,7 @@ OPTIONS = {
         "deep": {"encoder": LAYERS, "unlabeled": -1},
     },
     "ThresholdEncoder": {"fixed": {"threshold": 0.5, "split_sign": False}},
+    "SparseImputer": {"coder": {"coder": sk.SparseCoder(6, **SHORT)}},
     "PatchScaler": {"range": {"n_std": 2, "feature_range": (-1, 1)}},
     "ContrastNormalizer": {"fixed": {"epsilon": 0.1}},
     "ZCA": {"fixed": {"epsilon": 0.1}},
@@ -71,15 +73,16 @@ def streamed(estimator, X, n_passes):
 
 def models_of(estimator):
     """Yield a label, a fitted model and its rows."""
-    single = ROWS.astype(np.float32)
-    yield "", fitted(estimator, ROWS), ROWS
+    rows = HOLED if isinstance(estimator, sk.SparseImputer) else ROWS
+    single = rows.astype(np.float32)
+    yield "", fitted(estimator, rows), rows
     yield "-float32", fitted(estimator, single), single
     if hasattr(estimator, "partial_fit"):
         yield "-early-stream", streamed(estimator, ROWS, 1), ROWS
         yield "-late-stream", streamed(estimator, single, 60), single
         yield "-fit-and-stream", fitted(estimator, ROWS).partial_fit(ROWS[:5]), ROWS
     for label, settings in OPTIONS[name_of(estimator)].items():
-        X = 1 / (1 + np.exp(ROWS)) if label == "sigmoid" else ROWS
+        X = 1 / (1 + np.exp(ROWS)) if label == "sigmoid" else rows
         yield f"-{label}", fitted(clone(estimator).set_params(**settings), X), X
 
 

@@ -20,9 +20,9 @@ _FAINTEST = 1 / 16
 _OTHER_UNITS = 1 / 100
 
 
-def _clipped(sample: np.ndarray) -> np.ndarray:
+def clip_extremes(sample: np.ndarray) -> np.ndarray:
     """Return the sample with each column's few extreme values drawn near the others."""
-    low, lower, upper, high = np.quantile(sample, [0.01, 0.1, 0.9, 0.99], axis=0)
+    low, lower, upper, high = np.nanquantile(sample, [0.01, 0.1, 0.9, 0.99], axis=0)
     # In a column that is mostly one value, the rare others are the signal.
     slack = np.where(lower < upper, high - low, np.inf)
     return sample.clip(low - slack, high + slack)
@@ -48,7 +48,7 @@ def column_units(
     chosen = np.sort(rng.choice(len(rows), min(len(rows), _SAMPLE_ROWS), replace=False))
     sample = rows.take(chosen).gather().astype(np.float64)
     is_inside = ~find_bulk(rows).is_outlier(sample)
-    sample = _clipped(sample[is_inside])
+    sample = clip_extremes(sample[is_inside])
     ranges = np.ptp(sample, axis=0)
     largest = ranges.max() or 1.0
     is_informative = _informative_columns(sample, labels[chosen][is_inside])

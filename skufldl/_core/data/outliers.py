@@ -35,8 +35,8 @@ _BULK_SHARE = 0.9
 # Fewer rows than this have no bulk to compare with.
 MIN_BULK_ROWS = 10
 # Cutoffs, in radii. Patches and most standardised public tables stay within the first.
-# Heavy tails pass it, but seldom the second, which suggests a fault in the data.
-_MAX_CUTOFF, _EXTREME_RADII = 5, 15
+# Heavy tails pass it, but seldom the second. The third suggests a fault in the data.
+_MAX_CUTOFF, _EXTREME_RADII, _SUSPECT_RADII = 5, 15, 50
 # Light tails get a nearer cutoff: this many radii, times the radius over the median.
 _CUTOFF_PER_TAIL = 2.5
 # A common sentinel puts its rows all at one distance, and many times the median.
@@ -129,7 +129,7 @@ class Bounded(NamedTuple):
     rows: Rows
     moments: Moments  # Their range leaves the outliers out.
     n_outliers: int = 0
-    is_extreme: bool = False  # Whether one lay so far out that the user should know.
+    is_suspect: bool = False  # Whether one lay so far out that the user should know.
 
 
 def bound_outliers(rows: Rows, bulk: Bulk | None = None) -> Bounded:
@@ -141,7 +141,7 @@ def bound_outliers(rows: Rows, bulk: Bulk | None = None) -> Bounded:
     counts, lows, highs = zip(*rows.map(partial(_survey, bulk)), strict=True)
     rows = rows.prepared(bulk.pull_in)
     moments = measure_moments(rows)._replace(low=min(lows), high=max(highs))
-    return Bounded(rows, moments, sum(counts), farthest > _EXTREME_RADII * bulk.radius)
+    return Bounded(rows, moments, sum(counts), farthest > _SUSPECT_RADII * bulk.radius)
 
 
 def _survey(bulk: Bulk, block: Array) -> tuple[int, float, float]:

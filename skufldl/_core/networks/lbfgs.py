@@ -97,13 +97,13 @@ def minimize(
     options: FitOptions,
     workers: Workers = ONE_THREAD,
     first_strides: Sequence[int] = (),
-    gives_up: Callable[[], bool] = lambda: False,
+    steps_per_preconditioner: int = _STEPS_PER_PRECONDITIONER,
 ) -> tuple[Array, bool]:
     """Return the best point found, and whether it converged.
 
     ``evaluate(point, stride)`` reads every `stride`-th row: all of them, once
     `first_strides` is used up. Work is in the precision of `point`, and moves to
-    double precision if rounding halts it. `gives_up` is asked after each step.
+    double precision if rounding halts it.
     """
 
     def evaluate_here(point: Array) -> Evaluated:
@@ -117,7 +117,7 @@ def minimize(
         if fresh := stride != wanted:
             stride = wanted
             here = evaluate_here(point)
-        if fresh or n_steps % _STEPS_PER_PRECONDITIONER == 0:
+        if fresh or n_steps % steps_per_preconditioner == 0:
             precondition = make_preconditioner(point, here)
         found = memory.step(evaluate_here, precondition, point, here)
         if found is None and point.dtype != widest_float(point):
@@ -128,8 +128,6 @@ def minimize(
         options.report(here.objective)
         if stride == 1:
             totals.append(here.objective.total)
-            if gives_up():
-                break
             if found is None or rule.is_met_by(totals, n_steps):
                 return point, True
     return point, False

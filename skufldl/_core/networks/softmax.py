@@ -1,36 +1,21 @@
-"""Sigmoid layers under a softmax: the cross-entropy, its gradient, and training."""
+"""Sigmoid layers under a softmax: the cross-entropy, its gradient and curvature."""
 
 import itertools
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from scipy.special import log_softmax, softmax
-from scipy.stats import entropy
 
 from skufldl._core.arrays import squared_norm
 from skufldl._core.data.rows import Rows
 from skufldl._core.networks.layers import sigmoid_layer, sigmoid_slope
-from skufldl._core.networks.lbfgs import minimize
 from skufldl._core.networks.preconditioning import LayerInverse
-from skufldl._core.objective import FitOptions, Objective
-from skufldl._core.pca import SAMPLE_ROWS, PrincipalAxes
-from skufldl._core.stopping import StoppingRule
+from skufldl._core.objective import Objective
+from skufldl._core.pca import PrincipalAxes
 
 Layer: TypeAlias = tuple[np.ndarray, np.ndarray]  # Weights (out, in), and bias.
-
-# Once most rows are classified surely, few of them carry all the curvature.
-_CURVATURE_ROWS = 4 * SAMPLE_ROWS
-# Until the softmax has learned something, no gradient holds the lower layers up against
-# their decay, and they would collapse. So if a few steps do not bring the objective
-# down to a share of the labels' entropy, they are taken again with less decay.
-_TRIAL_STEPS, _BEGUN, _WARM_UP_DECAY = 15, 0.25, 0.01
-# A network can stall with some classes learned and others not begun. That ends no fit
-# early while the objective is above this share of the labels' entropy.
-_PLATEAU = 0.1
 
 
 class _Evaluation(NamedTuple):
@@ -49,7 +34,14 @@ def activations(layers: list[Layer], X: np.ndarray) -> list[np.ndarray]:
     )
 
 
-def _flatten(layers: list[Layer]) -> np.ndarray:
+def probabilities(layers: list[Layer], X: np.ndarray) -> np.ndarray:
+    """Return each class's probability, the last layer being the softmax."""
+    weights, bias = layers[-1]
+    return softmax(activations(layers[:-1], X)[-1] @ weights.T + bias, axis=1)
+
+
+def flatten_layers(layers: list[Layer]) -> np.ndarray:
+    """Join all the weights and biases into one vector."""
     return np.concatenate([part.ravel() for layer in layers for part in layer])
 
 
@@ -85,7 +77,7 @@ class SoftmaxNetwork:
             gradient = [
                 (d.T @ a, d.sum(axis=0)) for d, a in zip(deltas, inputs, strict=True)
             ]
-            return -log_chances[right].sum(dtype=np.float64), _flatten(gradient)
+            return -log_chances[right].sum(dtype=np.float64), flatten_layers(gradient)
 
         loss, gradient = rows.sum_with(labels, sums, sum(self.widths[1:]))
         gradient /= len(rows)
@@ -117,7 +109,7 @@ class SoftmaxNetwork:
         """Return the preconditioner at this point, from the Fisher information."""
         layers = self.unflatten(point)
         inputs = activations(layers[:-1], axes.sample.astype(point.dtype, copy=False))
-        chances = softmax(inputs[-1] @ layers[-1][0].T + layers[-1][1], axis=1)
+        chances = probabilities(layers[-1:], inputs[-1])
         # This noise has the covariance diag(p) - p p', which is the softmax's Hessian.
         noise = np.sqrt(chances) * rng.choice(
             np.array([-1, 1], point.dtype), chances.shape
@@ -132,56 +124,9 @@ class SoftmaxNetwork:
                     own_axes, delta**2, delta.T @ delta, self.decays[depth], centre
                 )
             )
-        return lambda vector: _flatten(
+        return lambda vector: flatten_layers(
             [
                 inverse(*layer)
                 for inverse, layer in zip(inverses, self.unflatten(vector), strict=True)
             ]
         )
-
-
-def label_entropy(labels: np.ndarray) -> float:
-    """Return the cross-entropy of predicting the classes' shares for every row."""
-    return float(entropy(np.bincount(labels)))
-
-
-def train_network(
-    layers: list[Layer],
-    decays: list[float],
-    rows: Rows,
-    labels: np.ndarray,
-    options: FitOptions,
-) -> tuple[list[Layer], bool]:
-    """Train on standardised rows; return the layers, and whether they converged."""
-    max_iter, tol, rng, report = options
-    axes = PrincipalAxes(rows.sample(_CURVATURE_ROWS, rng).gather(), rng)
-    widths = [axes.sample.shape[1], *(len(bias) for _, bias in layers)]
-    start = _flatten(layers).astype(axes.sample.dtype)
-    is_convex, chance = len(layers) == 1, label_entropy(labels)
-    rule = StoppingRule(tol, chance, math.inf if is_convex else _PLATEAU)
-    n_trial, goal = (
-        0 if is_convex else min(_TRIAL_STEPS, max_iter // 4),
-        _BEGUN * chance,
-    )
-    steps: list[Objective] = []
-
-    def note(objective: Objective) -> None:
-        steps.append(objective)
-        report(objective)
-
-    def descend(
-        point: np.ndarray, share: float, rule: StoppingRule, n_steps: int
-    ) -> tuple[np.ndarray, bool]:
-        network = SoftmaxNetwork(widths, [share * decay for decay in decays])
-        return minimize(
-            partial(network.evaluate, rows=rows, labels=labels),
-            partial(network.inverse_curvature, axes, rng),
-            point, rule, FitOptions(n_steps, tol, rng, note), rows.workers,
-            gives_up=lambda: len(steps) == n_trial and steps[-1].total > goal,
-        )  # fmt: skip
-
-    point, converged = descend(start, 1.0, rule, max_iter)
-    if 0 < len(steps) <= n_trial and steps[-1].total > goal:
-        point, _ = descend(start, _WARM_UP_DECAY, rule._replace(tol=0), n_trial)
-        point, converged = descend(point, 1.0, rule, max_iter - len(steps))
-    return SoftmaxNetwork(widths, decays).unflatten(point), converged

@@ -1,0 +1,1 @@
+"""Fill in missing entries: from similar rows, and from correlated columns."""

@@ -1,0 +1,7 @@
+"""Pictures of a fitted model. Matplotlib is imported only when one is drawn."""
+
+from skufldl.plotting._filters import plot_filters
+from skufldl.plotting._history import plot_history
+from skufldl.plotting._orientation import plot_orientation_map
+
+__all__ = ["plot_filters", "plot_history", "plot_orientation_map"]
