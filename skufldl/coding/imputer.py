@@ -30,8 +30,8 @@ _SAMPLE_ROWS, _MAX_ATOMS = 4096, 2048
 _SAMPLE_ENTRIES = 2**24
 # Regression costs the cube of the columns, so a wide table is taken in such groups.
 _GROUP_COLUMNS = 256
-# The code's estimate is shrunk to the mean by this factor. Tuned on public tables.
-_TRUST = 0.75
+# Filling is slow for its width, so even this few rows are worth a thread.
+_SHARED_ROWS = 256
 
 
 class SparseImputer(OneToOneFeatureMixin, RowTransformer):
@@ -46,7 +46,7 @@ class SparseImputer(OneToOneFeatureMixin, RowTransformer):
     ----------
     coder : SparseCoder or TopographicSparseCoder, default=None
         Is cloned, and fitted on columns of unit variance. None takes up to 2,048
-        training rows for atoms, and codes a row by the 24 nearest, equally weighted.
+        training rows for atoms, and codes a row by the 16 nearest, equally weighted.
     n_jobs : int, default=None
         Number of threads; None takes as many as BLAS may use. Results do not
         depend on it.
@@ -115,7 +115,7 @@ class SparseImputer(OneToOneFeatureMixin, RowTransformer):
                 # Not centred, since the coder may want rows that are not negative.
                 scaled = sample.data.clip(self.data_min_, self.data_max_) / self.scale_
                 self.coder_, n_atoms = coder.fit(scaled), 0
-            self.atoms_ = self._regress(self._standardize(sample.data[:n_atoms]))
+            self._fit_atoms(Rows(sample.data[:n_atoms], rows.workers))
         return self
 
     @lazy_on_dask
@@ -134,7 +134,7 @@ class SparseImputer(OneToOneFeatureMixin, RowTransformer):
         """
         with open_rows(check_rows(self, X, reset=False), self.n_jobs) as rows:
             fill = partial(self._fill, self._first_estimate())
-            return rows.stack(fill, self.n_features_in_, shared_rows=256)
+            return rows.stack(fill, self.n_features_in_, _SHARED_ROWS)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -171,13 +171,21 @@ class SparseImputer(OneToOneFeatureMixin, RowTransformer):
             self.mean_[group] += self.scale_[group] * mean
             self.precisions_.append(precision)
 
+    def _fit_atoms(self, rows: Rows) -> None:
+        self.atoms_ = self._standardize(rows.data)
+        if len(rows):
+            # Linear fills miss curved relations, so the rows then fill each other.
+            fill = partial(self._fill, NearestAtoms(self._regress(self.atoms_)))
+            filled = rows.stack(fill, self.n_features_in_, _SHARED_ROWS)
+            self.atoms_ = self._standardize(filled)
+
     def _standardize(self, X: np.ndarray) -> np.ndarray:
         return (X.clip(self.data_min_, self.data_max_) - self.mean_) / self.scale_
 
     def _regress(self, X: np.ndarray) -> np.ndarray:
         edges = np.cumsum(list(map(len, self.precisions_)))[:-1]
-        groups = np.split(X, edges, axis=1) if len(X) else []
-        return np.hstack([*map(conditional_means, groups, self.precisions_)] or [X])
+        groups = np.split(X, edges, axis=1)
+        return np.hstack(list(map(conditional_means, groups, self.precisions_)))
 
     def _first_estimate(self) -> Callable[[np.ndarray], np.ndarray]:
         if (coder := self.coder_) is None:
@@ -191,7 +199,7 @@ class SparseImputer(OneToOneFeatureMixin, RowTransformer):
         missing, block = np.isnan(block), block.copy()
         if (holed := missing.any(axis=1)).any():
             X = self._standardize(block[holed])
-            first = _TRUST * estimate(X)
+            first = estimate(X)
             fills = self.mean_ + self.scale_ * (first + self._regress(X - first))
             block[missing] = fills.clip(self.data_min_, self.data_max_)[missing[holed]]
         return block

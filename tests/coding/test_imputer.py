@@ -46,7 +46,7 @@ def test_fills_follow_each_columns_units():
 def test_curved_relation_is_followed():
     t = np.random.default_rng(0).uniform(-1, 1, 2000)
     X = np.c_[t, t**2, np.sin(6 * t), np.cos(6 * t), t**3]
-    assert error(fill(with_holes(X)), X) < 0.35
+    assert error(fill(with_holes(X)), X) < 0.25
 
 
 def test_wide_table_is_filled_in_groups_of_columns():
@@ -99,5 +99,5 @@ def test_regression_follows_the_gaussian_formula(X):
 
 def test_first_estimate_is_the_mean_of_the_nearest_atoms(X):
     atoms, holed = np.random.default_rng(2).normal(size=(400, 8)), with_holes(X)
-    nearest = np.nansum((holed[:, None] - atoms) ** 2, axis=2).argsort(axis=1)[:, :20]
+    nearest = np.nansum((holed[:, None] - atoms) ** 2, axis=2).argsort(axis=1)[:, :16]
     assert_allclose(NearestAtoms(atoms)(holed), atoms[nearest].mean(axis=1))

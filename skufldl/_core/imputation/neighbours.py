@@ -9,7 +9,7 @@ from skufldl._core.kernels.sparse_products import times
 from skufldl._core.topk.selection import RowTopK
 
 # Tuned on public tables. A small table takes the square root of its rows.
-_MAX_NEIGHBOURS = 24
+_MAX_NEIGHBOURS = 16
 # Far above rounding and far below any real distance: of equal atoms, the first wins.
 _TIE_BREAK = 1e-10
 # This many rows' distances stay in cache between the product and the selection.
