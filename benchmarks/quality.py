@@ -101,7 +101,7 @@ def impute(imputer, X, _, seed):
 
 
 def detect(detector, X, y, seed):
-    """The largest class is normal, and the others are anomalies."""
+    """Take the largest class for normal, and the others for anomalies."""
     is_normal = y == np.bincount(y).argmax()
     normal, others = X[::2][is_normal[::2]], X[::2][~is_normal[::2]]
     count = round(len(normal) * ANOMALY_SHARE / (1 - ANOMALY_SHARE))

@@ -27,8 +27,10 @@ sphinx_gallery_conf = {
 html_theme = "pydata_sphinx_theme"
 html_title = project
 html_show_sourcelink = False
-html_sidebars = {page: [] for page in ("index", "performance", "contributing")}
-html_theme_options = {"header_links_before_dropdown": 4}
+html_sidebars = {
+    page: [] for page in ("index", "quality", "performance", "contributing")
+}
+html_theme_options = {"header_links_before_dropdown": 5}
 
 
 def skip_routing(app, what, name, member, skip, options):
