@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from sklearn.datasets import load_digits
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from skufldl import ContrastNormalizer, PatchExtractor
@@ -37,8 +38,8 @@ def _colour_patches(folder, n_rows):
 
 
 @cache
-def _text(folder):
-    vectorizer = TfidfVectorizer(max_features=2048, dtype=np.float32)
+def _text(folder, **settings):
+    vectorizer = TfidfVectorizer(dtype=np.float32, **settings)
     return vectorizer.fit_transform(stored(folder, "wordnet-minilm", "texts"))
 
 
@@ -64,7 +65,10 @@ SOURCES = {
     "colour patches": _colour_patches,
     "WordNet embeddings": lambda folder, _: stored(folder, "wordnet-minilm", "X"),
     "CIFAR-10 embeddings": lambda folder, _: stored(folder, "cifar10-dinov2", "X"),
-    "sparse text": lambda folder, _: _text(folder),
+    "sparse text": lambda folder, _: _text(folder, max_features=2048),
+    "words": lambda folder, _: _text(folder, min_df=3, stop_words="english"),
+    "words and pairs": lambda folder, _: _text(folder, min_df=2, ngram_range=(1, 2)),
+    "small digits": lambda *_: load_digits().data,
     "tall table": lambda _, n: _table(16, n),
     "wide table": lambda _, n: _table(4096, n),
 }

@@ -5,7 +5,7 @@ from functools import partial
 from typing import NamedTuple
 
 from benchmarks.inputs import Case
-from benchmarks.races import autoencoder, coding, convolution, topk, topographic
+from benchmarks.races import autoencoder, coding, convolution, nmf, topk, topographic
 
 
 class Heat(NamedTuple):
@@ -47,7 +47,6 @@ CODES = [
 MORE_CODES = [
     Case(FASHION, 500, 1024, 200),
     Case(FASHION, 5000, 256, 30, DOUBLE),
-    Case(COLOUR, 100, 256, 8),
     Case(COLOUR, 50_000, 1024, 2),
     Case(WORDS, 5000, 4096, 32),
     Case(TEXT, 10_000, 512, 8),
@@ -66,6 +65,17 @@ MORE_DICTIONARIES = [
     Case(TALL, 1_000_000, 16, 4, budget=400_000),
     Case(WIDE, 1000, 32, 8, budget=10_000),
 ]
+FEW_CODES = [Case(PATCHES, 100, 256, 16), Case(COLOUR, 100, 256, 8)]
+FACTORISATIONS = [
+    Case(FASHION, 10_000, 64, budget=200),
+    Case("MNIST", 20_000, 25, budget=200),
+    Case("words", 50_000, 32, budget=200),
+]
+PARTS = [
+    Case(FASHION, 20_000, 128, 12, budget=50_000),
+    Case("MNIST", 20_000, 256, 16, budget=50_000),
+]
+WIDE_TEXT = [Case("words and pairs", 100_000, 64, 4, budget=8192)]
 MAPS = [
     Case(PATCHES, 20_000, 121, budget=200),
     Case(LARGE_PATCHES, 20_000, 256, budget=200),
@@ -109,6 +119,7 @@ MORE_LATENTS = [
 ]
 
 TINY = Case(PATCHES, 200, 36, 3, budget=4)
+TINY_DIGITS = Case("small digits", 200, 8, 3, budget=4)
 JOBS = {
     "autoencoder": Job(
         [Heat(autoencoder.fit, 25, EXERCISES), Heat(autoencoder.fit, 3, AUTOENCODERS)],
@@ -129,6 +140,21 @@ JOBS = {
         [Heat(coding.lasso, 8, CODES), Heat(coding.lasso, 2, MORE_CODES)], TINY
     ),
     "omp": Job([Heat(coding.omp, 3, CODES), Heat(coding.omp, 1.5, MORE_CODES)], TINY),
+    "elastic-net": Job(
+        [Heat(race, 8, CODES[::2]) for race in (coding.elastic_net, coding.weighted)],
+        TINY,
+    ),
+    "few-rows": Job(
+        [Heat(race, 2, FEW_CODES) for race in (coding.lasso, coding.omp)], TINY
+    ),
+    "nmf": Job([Heat(nmf.fit, 10, FACTORISATIONS)], TINY_DIGITS, "Held-out error"),
+    "parts": Job(
+        [Heat(partial(coding.dictionary, positive=True), 10, PARTS)],
+        TINY_DIGITS._replace(budget=1024),
+    ),
+    "wide-text": Job(
+        [Heat(coding.dictionary, 20, WIDE_TEXT)], TINY._replace(budget=512)
+    ),
     "dictionary": Job(
         [
             Heat(

@@ -41,6 +41,15 @@ def coding_costs(X, codes, D, alpha, V=None, epsilon=0.0):
     return np.sum((X - codes @ D) ** 2, axis=1) / 2 + alpha * norms.sum(axis=1)
 
 
+def penalised_error(X, codes, D, alpha=0.0, ridge_alpha=0.0):
+    """Return the mean elastic-net objective, without making sparse rows dense."""
+    X, codes, D = X.astype(np.float64), dense(codes), dense(D)
+    error = (X * X if not sparse.issparse(X) else X.power(2)).sum()
+    error += np.sum(codes * (codes @ (D @ D.T) - 2 * (X @ D.T)))
+    penalty = np.sum(alpha * np.abs(codes)) + ridge_alpha / 2 * np.sum(codes**2)
+    return (error / 2 + penalty) / len(codes)
+
+
 def coding_cost(*problem, **settings):
     return coding_costs(*problem, **settings).mean()
 

@@ -7,6 +7,7 @@ from skufldl._estimator.saving import _blank  # noqa: F401  Pickles name it.
 from skufldl.autoencoders.sparse import SparseAutoencoder
 from skufldl.autoencoders.stacked import StackedAutoencoderClassifier
 from skufldl.autoencoders.topk import TopKAutoencoder
+from skufldl.coding.encode import sparse_encode
 from skufldl.coding.imputer import SparseImputer
 from skufldl.coding.sparse import SparseCoder
 from skufldl.coding.threshold import ThresholdEncoder
@@ -37,4 +38,5 @@ __all__ = [
     "move_model",
     "objectives",
     "plotting",
+    "sparse_encode",
 ]

@@ -90,6 +90,25 @@ def lasso_violation(X, codes, D, alpha, positive=False):
     return np.where(codes == 0, at_zero, np.abs(pulls - np.sign(codes))).max()
 
 
+def elastic_net_violation(X, codes, D, alphas, ridge, positive):
+    """Return the worst breach of the optimality conditions, leaving out NaN."""
+    pulls = np.nan_to_num(X - codes @ D) @ D.T - ridge * codes
+    at_zero = (pulls if positive else np.abs(pulls)) - alphas
+    in_use = np.abs(pulls - alphas * np.sign(codes))
+    return max(np.where(codes == 0, at_zero, in_use).max(), -positive * codes.min())
+
+
+def least_error_code(x, D, count):
+    """Add atoms one at a time, trying each of them by least squares."""
+    x, D, chosen = x[~np.isnan(x)], D[:, ~np.isnan(x)], []
+    for _ in range(count):
+        trials = ([*chosen, j] for j in range(len(D)) if j not in chosen)
+        chosen = min(trials, key=lambda atoms: np.linalg.lstsq(D[atoms].T, x)[1][0])
+    code = np.zeros(len(D))
+    code[chosen] = np.linalg.lstsq(D[chosen].T, x)[0]
+    return code
+
+
 def awkward_dictionary(rng, n_atoms, n_features):
     """Return atoms among which are equal, opposite, nearly parallel and zero ones."""
     D = unit(rng.standard_normal((n_atoms, n_features)))

@@ -16,14 +16,23 @@ _CORES = [blas["architecture"] for blas in threadpool_info() if "architecture" i
 with mock.patch.dict(os.environ, [("OPENBLAS_CORETYPE", core) for core in _CORES]):
     import spams
 
+# Up to this width, SPAMS is faster on a dense copy of sparse rows.
+_MAX_DENSE_COLUMNS = 4096
+
 
 def _columns(rows):
     rows = rows.toarray() if sparse.issparse(rows) else rows
     return np.ascontiguousarray(rows, np.float32).T
 
 
-def lasso(X, D, alpha):
-    settings = {"lambda1": alpha, "mode": 2, "numThreads": cpu_count()}
+def lasso(X, D, alpha, ridge_alpha=0.0):
+    settings = {"mode": 2, "numThreads": cpu_count()}
+    if np.ndim(alpha):
+        weights = _columns(np.broadcast_to(alpha, (X.shape[0], len(D))))
+        return spams.lassoWeighted(
+            _columns(X), _columns(D), weights, lambda1=1.0, **settings
+        ).T
+    settings |= {"lambda1": alpha, "lambda2": ridge_alpha}
     return spams.lasso(_columns(X), D=_columns(D), **settings).T
 
 
@@ -33,10 +42,18 @@ def omp(X, D, count):
     return spams.omp(_columns(X), _columns(D), **settings).T
 
 
-def fit_dictionary(X, n_components, alpha, n_visits, batch_size=512, memory=None):
-    """Code `n_visits` rows in all. Old batches fade by `memory`, if it is given."""
+def fit_dictionary(
+    X, n_components, alpha, n_visits, batch_size=512, memory=None, positive=False
+):
+    """Code `n_visits` rows in all. Old batches fade by `memory`, if it is given.
+
+    `positive` makes this SPAMS's ``nnsc``, or with no `alpha` its ``nmf``.
+    """
+    is_wide = sparse.issparse(X) and X.shape[1] > _MAX_DENSE_COLUMNS
     return spams.trainDL(
-        _columns(X),
+        sparse.csc_matrix(X.T, dtype=np.float32) if is_wide else _columns(X),
+        posAlpha=positive,
+        posD=positive,
         K=n_components,
         lambda1=alpha,
         mode=2,

@@ -4,7 +4,7 @@ import warnings
 from functools import cache, partial
 
 import numpy as np
-from sklearn.decomposition import sparse_encode
+from sklearn import decomposition
 
 from benchmarks import scoring
 from benchmarks.harness import (
@@ -17,25 +17,22 @@ from benchmarks.harness import (
     timed,
 )
 from benchmarks.peers import spams_peer
-from skufldl import SparseCoder
+from skufldl import SparseCoder, sparse_encode
 
 # Batch sizes, and how much of the running sums each batch keeps.
 SPAMS_SETTINGS = (128, 0.95), (512, 0.7), (512, 0.9), (2048, 0.5)
 _SCORED_ROWS = 2000
 
 
-def _coder(D, **settings):
-    model = SparseCoder(dict_init=D, max_iter=0, sparse_output=True, **settings)
-    return model.fit(D[:1])
+_encode = partial(sparse_encode, sparse_output=True)
 
 
-def _alpha_for(X, D, n_nonzero):
+def _alpha_for(X, D, n_nonzero, positive):
     """Lower alpha until codes have about that many non-zeros."""
     X = scoring.dense(X[:100])
-    alpha = float(np.abs(X @ D.T).max(axis=1).mean())
-    coder, factor = _coder(D), 1.5
+    alpha, factor = float(np.abs(X @ D.T).max(axis=1).mean()), 1.5
     for _ in range(3):
-        while coder.set_params(alpha=alpha / factor).fit(D[:1]).transform(X).nnz < (
+        while _encode(X, D, alpha=alpha / factor, positive_code=positive).nnz < (
             n_nonzero * len(X)
         ):
             alpha /= factor
@@ -43,45 +40,61 @@ def _alpha_for(X, D, n_nonzero):
     return alpha
 
 
+def learner(k, positive, **settings):
+    signs = {"positive_code": positive, "positive_dict": positive}
+    return SparseCoder(k, center=False, tol=0, **signs, **settings)
+
+
+def held_out_loss(X, D, alpha, positive):
+    """Score anyone's atoms by the objective of exact codes."""
+    X, D = X.astype(np.float64), scoring.dense(D)
+    codes = _encode(X, D, alpha=alpha, positive_code=positive)
+    return scoring.penalised_error(X, codes, D, alpha)
+
+
 @cache
-def _problem(case, folder):
+def _problem(case, folder, positive=False):
     """Return a briefly learned dictionary, and the alpha that suits the case."""
     n_rows = min(max(case.n_rows, 4 * case.k), 50_000)
     X, held_out = case._replace(n_rows=n_rows).rows(folder, seed=99)
-    model = SparseCoder(case.k, center=False, tol=0, random_state=0, warm_start=True)
+    model = learner(case.k, positive, random_state=0, warm_start=True)
     with warnings.catch_warnings(action="ignore"):
-        for n_steps in (0, 10, 20):
+        for n_steps in (1, 10, 20) if positive else (0, 10, 20):
             D = model.set_params(max_iter=n_steps).fit(X).components_
-            model.set_params(alpha=_alpha_for(held_out, D, case.setting))
+            model.set_params(alpha=_alpha_for(held_out, D, case.setting, positive))
     return D, model.alpha
 
 
-def _transform(case, folder, seeds, peers, **settings):
-    D, alpha = _problem(case, folder)[0], settings.get("alpha", 0)
+def _transform(case, folder, seeds, peers, detail="", **settings):
+    D = _problem(case, folder)[0]
+    penalty = {name: settings.get(name, 0) for name in ("alpha", "ridge_alpha")}
+    # A pursuit is not convex, so rounding may lead it to other atoms.
+    slack = 1e-6 if "alpha" in settings else 1e-4
     for seed in seeds:
         X = case.rows(folder, seed)[0]
         if seed == seeds[0]:
             name = min(peers, key=lambda name: timed(peers[name], X[:256], D)[1])
-            _coder(D, **settings).transform(X[:9])
-        # A new model each time: like the peers, it has to make its Gram matrix.
-        ours, seconds = steadily_timed(lambda X=X: _coder(D, **settings).transform(X))
+            _encode(X[:9], D, **settings)
+        ours, seconds = steadily_timed(_encode, X, D, **settings)
         theirs, peer_seconds = steadily_timed(peers[name], X, D)
         goal, reached = (
-            scoring.coding_cost(X[:_SCORED_ROWS], codes[:_SCORED_ROWS], D, alpha)
+            scoring.penalised_error(
+                X[:_SCORED_ROWS], codes[:_SCORED_ROWS], D, **penalty
+            )
             for codes in (theirs, ours)
         )
         yield Result(
-            case.label(X, f"{case.setting} non-zeros"),
+            case.label(X, detail or f"{case.setting} non-zeros"),
             name,
             peer_seconds,
-            np.inf if alpha and reached > goal * (1 + 1e-6) else seconds,
+            np.inf if reached > goal * (1 + slack) else seconds,
             f"{goal:#.6g}, {reached:#.6g}",
         )
 
 
 def _by_scikit_learn(X, D, **settings):
     with warnings.catch_warnings(action="ignore"):
-        return sparse_encode(scoring.dense(X, X.dtype), D, **settings)
+        return decomposition.sparse_encode(scoring.dense(X, X.dtype), D, **settings)
 
 
 def lasso(case, folder, seeds):
@@ -93,30 +106,37 @@ def lasso(case, folder, seeds):
     return _transform(case, folder, seeds, peers, alpha=alpha)
 
 
+def elastic_net(case, folder, seeds):
+    settings = {"alpha": _problem(case, folder)[1], "ridge_alpha": 0.1}
+    peers = {"SPAMS": partial(spams_peer.lasso, **settings)}
+    return _transform(case, folder, seeds, peers, "elastic net", **settings)
+
+
+def weighted(case, folder, seeds):
+    alpha = _problem(case, folder)[1] * np.geomspace(0.5, 2, case.k)
+    peers = {"SPAMS": partial(spams_peer.lasso, alpha=alpha)}
+    return _transform(case, folder, seeds, peers, "weighted", alpha=alpha)
+
+
 def omp(case, folder, seeds):
     peers = {"SPAMS": partial(spams_peer.omp, count=case.setting)}
     return _transform(case, folder, seeds, peers, n_nonzero_coefs=case.setting)
 
 
-def dictionary(case, folder, seeds, with_defaults=False):
+def dictionary(case, folder, seeds, with_defaults=False, positive=False):
     """Race to what SPAMS reaches after coding `case.budget` rows."""
-    alpha = _problem(case, folder)[1]
+    alpha = _problem(case, folder, positive)[1]
     peers, ladders = {"SPAMS, defaults": ()} if with_defaults else {}, {}
     for seed in seeds:
         X, held_out = case.rows(folder, seed)
+        loss = partial(held_out_loss, held_out, alpha=alpha, positive=positive)
 
-        def loss(D, rows=scoring.dense(held_out)):  # noqa: B008
-            D = scoring.dense(D)
-            codes = _coder(D, alpha=alpha).transform(rows)
-            return scoring.coding_cost(rows, codes, D, alpha)
-
-        def peer(settings, n_visits, X=X):
-            D, seconds = timed(
-                spams_peer.fit_dictionary, X, case.k, alpha, n_visits, *settings
-            )
+        def peer(settings, n_visits, X=X, loss=loss):
+            fit = partial(spams_peer.fit_dictionary, positive=positive)
+            D, seconds = timed(fit, X, case.k, alpha, n_visits, *settings)
             return Point(seconds, loss(D))
 
-        model = SparseCoder(case.k, alpha=alpha, center=False, tol=0, random_state=seed)
+        model = learner(case.k, positive, alpha=alpha, random_state=seed)
         finals = {}
         if seed == seeds[0]:
             trials = {each: peer(each, case.budget) for each in _settings_for(case)}

@@ -10,6 +10,8 @@ import array_api_compat
 import numpy as np
 from scipy import linalg, sparse
 
+from skufldl._core.sparse_block import SparseBlock
+
 # An array of any library that follows the Array API, which has no type of its own.
 Array: TypeAlias = Any
 
@@ -17,11 +19,14 @@ Array: TypeAlias = Any
 _SATURATION = 37.0
 # NumPy's cost for each row is small beside this many entries.
 _LONG_ROW = 512
+# Rows that lie a power of two apart conflict in the cache beyond this many.
+_STRIP_ROWS = 32
 
 
 def on_host(array: Array) -> bool:
     """Tell whether compiled kernels and SciPy can read the array."""
-    return isinstance(array, np.ndarray | np.generic) or sparse.issparse(array)
+    is_ours = isinstance(array, np.ndarray | np.generic | SparseBlock)
+    return is_ours or sparse.issparse(array)
 
 
 def is_on_device(array: Array) -> bool:
@@ -115,11 +120,14 @@ def full_precision(array: Array) -> AbstractContextManager[Any]:
 
 def to_dense(array: Array) -> Array:
     """Return the array with its zeros written out, if it is sparse."""
-    return array.toarray() if sparse.issparse(array) else array
+    is_sparse = sparse.issparse(array) or isinstance(array, SparseBlock)
+    return array.toarray() if is_sparse else array
 
 
 def to_csr(array: Array) -> sparse.csr_array:
     """Return a CSR array with sorted indices. One that is given is sorted in place."""
+    if isinstance(array, SparseBlock):
+        array = array.tocsr()
     array = array if sparse.issparse(array) else sparse.csr_array(array)
     array.sort_indices()
     return array
@@ -183,6 +191,8 @@ def sigmoid_in_place(array: Array) -> Array:
 
 def has_missing(array: Array) -> bool:
     """Tell whether any entry is NaN."""
+    if isinstance(array, SparseBlock):
+        return False
     return math.isnan(float(namespace(array).min(array)))
 
 
@@ -204,6 +214,13 @@ def row_dots(left: Array, right: Array) -> Array:
     if on_host(left):
         return np.vecdot(left, right)
     return namespace(left).sum(left * right, axis=-1)
+
+
+def squared_row_norms(array: Array) -> Array:
+    """Return each row's sum of squares, in double precision."""
+    if isinstance(array, SparseBlock):
+        return array.squared_norms()
+    return row_dots(wide := as_float64(array), wide)
 
 
 def squared_norm(array: Array) -> Array:
@@ -228,6 +245,14 @@ def unit_rows(array: Array) -> Array:
 def spans(start: int, stop: int, size: int) -> list[slice]:
     """Cut a range into slices of `size`; the last may be shorter."""
     return [slice(i, min(i + size, stop)) for i in range(start, stop, size)]
+
+
+def transposed(matrix: np.ndarray) -> np.ndarray:
+    """Return the transpose in C order. Copying in strips keeps the reads in cache."""
+    out = np.empty(matrix.shape[::-1], matrix.dtype)
+    for strip in spans(0, len(matrix), _STRIP_ROWS):
+        out[:, strip] = matrix[strip].T
+    return out
 
 
 def stack_rows(blocks: list[Array]) -> Array:

@@ -12,9 +12,20 @@ from skufldl._core.arrays import (
     to_numpy,
     unit_rows,
 )
+from skufldl._core.data.rows import Rows
 
 # Enough rows to find some that are badly fitted.
-RESAMPLING_ROWS = 256
+_RESAMPLING_ROWS = 256
+# Their residuals are dense, so very wide rows are sampled more sparingly.
+_RESAMPLING_ENTRIES = 2**22
+
+
+def rows_to_resample(
+    batch: Rows, unused: np.ndarray, rng: np.random.Generator
+) -> Array:
+    """Draw enough rows to point each unused atom at a badly fitted one."""
+    size = min(_RESAMPLING_ROWS, _RESAMPLING_ENTRIES // batch.width)
+    return batch.sample(max(size, unused.sum()), rng).gather()
 
 
 def pick_rows(sample: Array, count: int, rng: np.random.Generator) -> Array:

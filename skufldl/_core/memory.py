@@ -9,12 +9,15 @@ from skufldl._core.arrays import Array, beside, on_host, zeros
 from skufldl._core.machine import memory_limit
 
 
-def check_fits_in_memory(shape: tuple[int, ...], dtype: Any, remedy: str) -> None:
+def check_fits_in_memory(
+    shape: tuple[int, ...], dtype: Any, remedy: str, what: str = ""
+) -> None:
     """Raise if an array of this shape is larger than the memory that we may use."""
     size = math.prod(map(int, shape)) * np.dtype(dtype).itemsize
     if size > memory_limit():
+        what = what or f"An array of {' x '.join(f'{n:,}' for n in shape)} values"
         raise ValueError(
-            f"An array of {' x '.join(f'{n:,}' for n in shape)} values would take "
+            f"{what} would take "
             f"{size / 1e9:,.1f} GB, and this machine or container has "
             f"{memory_limit() / 1e9:,.1f} GB; {remedy}."
         )

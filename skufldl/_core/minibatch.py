@@ -44,7 +44,7 @@ class MiniBatchTrainer(ABC, Generic[Model]):
 
         Tell whether it did. The trainer is left with the model that scored lowest.
         """
-        rule = StoppingRule(options.tol, baseline=rows.data.shape[1] / 2)
+        rule = StoppingRule(options.tol, baseline=rows.width / 2)
         first_scored = max(min_steps, _WORK_BEFORE_SCORING * len(monitor) / batch_size)
         late = min(_PASSES_TO_OVERFIT * len(rows) / batch_size, _LATE_STEP)
         batches = rows.batches(batch_size, options.rng, without=held_out)

@@ -132,7 +132,7 @@ def _solve_ridge(decay: float, dictionary: Array, batch: Statistics, *_: Any) ->
 
 
 def _uniform_atoms(rows: Rows, n_atoms: int, rng: np.random.Generator) -> np.ndarray:
-    return rng.uniform(size=(n_atoms, rows.data.shape[1]))
+    return rng.uniform(size=(n_atoms, rows.width))
 
 
 def with_recipe(strategy: Strategy, fit_solver: str, weight_decay: float) -> Strategy:

@@ -1,7 +1,8 @@
 """Small pieces that estimators of several kinds share."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -22,8 +23,21 @@ UNUSED_SHARE_TO_WARN = 0.2
 
 def warn(estimator: object, message: str) -> None:
     """Tell the user of a result that may be poor, and why."""
-    name = type(estimator).__name__
+    name = estimator if isinstance(estimator, str) else type(estimator).__name__
     warnings.warn(f"{name} {message}", ConvergenceWarning, stacklevel=4)
+
+
+@contextmanager
+def warn_of_gaps(estimator: object, tol: float) -> Iterator[Callable[[float], None]]:
+    """Provide a solver's `on_miss`, and warn at the end if it was called."""
+    gaps: list[float] = []
+    yield gaps.append
+    if gaps:
+        warn(
+            estimator,
+            f"left a duality gap of {max(gaps):.1e}, above transform_tol={tol}; raise "
+            "it, or pass float64.",
+        )
 
 
 class FloatTransformer(SavingMixin, TransformerMixin, BaseEstimator):

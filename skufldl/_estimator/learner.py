@@ -13,8 +13,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from skufldl._core.arrays import (
     Array,
+    float_dtype,
     full_precision,
-    is_on_device,
     namespace,
     on_host,
     row_dots,
@@ -30,6 +30,7 @@ from skufldl._core.objective import FitOptions, Objective, Report
 from skufldl._estimator.base import IterativeMixin, RowTransformer, warn
 from skufldl._estimator.checkpoint import Checkpoint
 from skufldl._estimator.lazy import lazy_on_dask
+from skufldl._estimator.narrowing import narrowed, used_columns, widened
 from skufldl._estimator.parameters import check_option
 from skufldl._estimator.request import FitRequest
 from skufldl._estimator.resuming import ResumingMixin
@@ -38,6 +39,7 @@ from skufldl._estimator.screening import screen_rows
 from skufldl._estimator.settings import remember_settings
 from skufldl._estimator.validation import (
     check_floats,
+    check_on_host,
     check_rows,
     check_same_library,
     check_sample_weight,
@@ -182,13 +184,8 @@ class Learner(
         scores : array of shape (n_samples,)
             In float32 if `X` is, and otherwise in float64.
         """
-
-        def scores(block: Array) -> Array:
-            errors = zero_missing(block - self._rebuild(block))
-            return -row_dots(errors, errors)[:, None]
-
         with self._open(X, "score_samples") as rows:
-            return rows.stack(scores, 1)[:, 0]
+            return -self._row_errors(rows)
 
     def objective(self, X: Any) -> Objective:
         """Return the terms of the training objective on these rows.
@@ -219,10 +216,18 @@ class Learner(
         self._check_iteration_parameters()
         check_option("warm_start", self.warm_start, True, False)
 
-    def _check_size(self, n_components: int, n_products: int) -> None:
-        """Refuse components that cannot fit, with `n_products` more values for each."""
-        shape = n_components, n_products + self.n_features_in_
-        check_fits_in_memory(shape, np.float64, "lower n_components")
+    def _check_size(self, k: int, request: FitRequest, copies: int, grams: int) -> None:
+        """Refuse `k` components if they cannot fit with training's float32 arrays.
+
+        Those are `copies` arrays of the components' size, and `grams` of `k` by `k`.
+        """
+        n_public = sum(axes == "kd" for axes in self._weight_names.values())
+        width = copies * request.rows.width + grams * k
+        is_double = float_dtype(request.rows.data) == np.float64
+        width += n_public * (1 + is_double) * self.n_features_in_
+        what = f"Training {k:,} components of {self.n_features_in_:,} values"
+        remedy = "lower n_components, or give it fewer columns"
+        check_fits_in_memory((k, width), np.float32, remedy, what)
 
     def _screen(self, rows: Rows) -> tuple[Rows, Moments]:
         return screen_rows(self, rows)
@@ -236,14 +241,40 @@ class Learner(
         """Complete the request, and have `_fit` carry it out."""
         if resume:
             request = request._replace(start=self._start(request, checkpoint))
-        units = self._choose_units(request)
-        options = request.options._replace(
-            report=lambda objective: report(objective.scaled(units.scale**2))
-        )
-        converged, optimizer = self._fit(request._replace(units=units, options=options))
+        request = request._replace(units=self._choose_units(request))
+        converged, optimizer = self._fit_used_columns(request, report)
         checkpoint.update(optimizer, self._public_weights())
         remember_settings(self)
         return converged
+
+    def _fit_used_columns(
+        self, request: FitRequest, report: Report
+    ) -> tuple[bool, dict[str, Any]]:
+        """Call `_fit`, without the columns that are all zero if they are many."""
+        names = [name for name, axes in self._weight_names.items() if "d" in axes]
+        weights = {name: getattr(self, name) for name in names if request.start}
+        columns = None
+        if self._may_drop_columns():
+            columns = used_columns(request, list(weights.values()))
+        if columns is not None:
+            request = narrowed(request, columns)
+            vars(self).update({n: w.take(columns, axis=-1) for n, w in weights.items()})
+        variance = request.units.scale**2
+        options = request.options._replace(
+            report=lambda objective: report(objective.scaled(variance))
+        )
+        converged, optimizer = self._fit(request._replace(options=options))
+        if columns is None:
+            return converged, optimizer
+        for name in names:
+            setattr(
+                self, name, widened(getattr(self, name), columns, self.n_features_in_)
+            )
+        return converged, {key: optimizer[key] for key in optimizer.keys() & {"dead"}}
+
+    def _may_drop_columns(self) -> bool:
+        """Tell whether training would give a column of zeros weights of zero."""
+        return False
 
     def _warn_if_poor(self, request: FitRequest, optimizer: dict[str, Any]) -> None:
         if self._was_cut_short() or not self._is_trivial(request):
@@ -275,21 +306,21 @@ class Learner(
         with open_rows(X, self.n_jobs) as rows:
             return self._decode(self._transform(rows))
 
+    def _row_errors(self, rows: Rows) -> Array:
+        """Return each row's squared error, over its known entries."""
+
+        def errors(block: Array) -> Array:
+            residuals = zero_missing(block - self._rebuild(block))
+            return row_dots(residuals, residuals)[:, None]
+
+        return rows.stack(errors, 1)[:, 0]
+
     def _warn_of_unused_components(self, optimizer: dict[str, Any]) -> None:
         """Warn if a fit left components without a use."""
 
     def _host_only_options(self) -> dict[str, bool]:
         """Tell which options are in use that need SciPy or a compiled kernel."""
         return {}
-
-    def _check_device(self, X: Array) -> None:
-        for name, in_use in self._host_only_options().items():
-            if in_use and is_on_device(X):
-                raise ValueError(
-                    f"{name}={getattr(self, name)!r} needs a NumPy array, but X is of "
-                    f"type {type(X).__name__}; convert X, or leave {name} at its "
-                    "default."
-                )
 
     def _check_library(self, X: Array, method: str) -> None:
         check_same_library(X, self.components_, f"{type(self).__name__}.{method}")
@@ -300,7 +331,7 @@ class Learner(
         X = check_rows(self, X, reset=reset)
         if not reset:
             self._check_library(X, method)
-        self._check_device(X)
+        check_on_host(X, self._host_only_options(), vars(self))
         return open_rows(X, self.n_jobs, learns=method == "partial_fit")
 
     @abstractmethod

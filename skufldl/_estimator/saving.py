@@ -24,6 +24,8 @@ def _from_format_1(state: State) -> None:
     # Format 1 had one set of defaults, which was that for patches.
     if "sparsity_target" in state or "split_sign" in state:
         state["tuned_for"] = "patches"
+    if "positive_code" in state:
+        state["pursuit"] = "correlation"
     if "sparsity_weight_" in state:
         state["sparsity_target_"] = float(state["sparsity_target"])
         state["tuned_for_"] = "patches"

@@ -27,10 +27,11 @@ def remember_settings(estimator: Any) -> None:
 
 
 def has_changed(estimator: Any, *names: str) -> bool:
-    """Tell whether any of these parameters has been set anew since `fit`."""
+    """Tell whether any of these parameters is an array, or was set since `fit`."""
     before = getattr(estimator, "_fitted_with", {})
+    now = settings_in({name: getattr(estimator, name) for name in names})
     return any(
-        name not in before or before[name] != getattr(estimator, name) for name in names
+        name not in now.keys() & before or before[name] != now[name] for name in names
     )
 
 

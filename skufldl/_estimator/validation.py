@@ -12,7 +12,15 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_array, get_tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from skufldl._core.arrays import Array, cast, float_dtype, namespace, place_of, to_numpy
+from skufldl._core.arrays import (
+    Array,
+    cast,
+    float_dtype,
+    is_on_device,
+    namespace,
+    place_of,
+    to_numpy,
+)
 from skufldl._estimator.lazy import check_not_lazy_frame, map_rows, stand_in
 
 
@@ -63,6 +71,12 @@ def flatten_patches(X: Any) -> Any:
     return X
 
 
+def _is_clean(X: Any) -> bool:
+    """Spot the usual input in a fraction of the time that `check_array` takes."""
+    is_matrix = type(X) is np.ndarray and X.ndim == 2 and X.size > 0
+    return is_matrix and X.dtype in (np.float32, np.float64) and np.isfinite(X).all()
+
+
 def check_rows(estimator: BaseEstimator, X: Any, *, reset: bool) -> Array:
     """Return rows in their own dtype; each block is converted as it is read."""
     if not reset:
@@ -84,9 +98,16 @@ def check_chunks(X: Array, **rules: Any) -> Array:
     return map_rows(check, X, check(stand_in(X)))
 
 
-def check_floats(X: Any, name: str, accept_sparse: Any = False) -> Array:
-    """Return a finite matrix of float32 or float64."""
-    X = check_array(flatten_patches(X), accept_sparse, input_name=name)
+def check_floats(
+    X: Any, name: str, accept_sparse: Any = False, allow_nan: bool = False
+) -> Array:
+    """Return a matrix of float32 or float64, with no infinity."""
+    if _is_clean(X):
+        return X
+    finite = "allow-nan" if allow_nan else True
+    X = check_array(
+        flatten_patches(X), accept_sparse, ensure_all_finite=finite, input_name=name
+    )
     return cast(X, float_dtype(X))
 
 
@@ -94,6 +115,16 @@ def check_width(X: Array, width: int, what: str) -> None:
     """Require one column for each of `width` things."""
     if X.shape[1] != width:
         raise ValueError(f"X has {X.shape[1]} columns, but there are {width} {what}.")
+
+
+def check_on_host(X: Array, in_use: dict[str, bool], settings: dict[str, Any]) -> None:
+    """Refuse an array on a device if a setting is `in_use` that needs NumPy."""
+    for name, is_used in in_use.items():
+        if is_used and is_on_device(X):
+            raise ValueError(
+                f"{name}={settings[name]!r} needs a NumPy array, but X is of type "
+                f"{type(X).__name__}; convert X, or leave {name} at its default."
+            )
 
 
 def check_columns_are_known(counts: Array) -> None:

@@ -40,6 +40,8 @@ from skufldl.autoencoders._defaults import PATCHES, auto_penalties, table_defaul
 
 # Scalers overshoot [0, 1] by rounding. Data that varies less than this is all slack.
 _UNIT_INTERVAL_SLACK = 1e-6
+# The measured peak of training, in float32 arrays the size of `components_`.
+_MODEL_COPIES = 72
 
 
 def _in_unit_interval(moments: Moments) -> bool:
@@ -214,7 +216,7 @@ class SparseAutoencoder(Autoencoder):
     def _fit(self, request: FitRequest) -> tuple[bool, dict[str, Any]]:
         start, units, options = request.start, request.units, request.options
         k = int(self.n_components) if start is None else self._n_features_out
-        self._check_size(k, n_products=k)
+        self._check_size(k, request, _MODEL_COPIES, grams=2)
         old_moments = start and start.old_moments
         was_sigmoid = self._choose_output(
             request.moments, bool(start and not old_moments)

@@ -25,7 +25,7 @@ from skufldl._core.data.stream import UpdateSchedule
 from skufldl._core.data.units import Units
 from skufldl._core.networks.layers import Weights
 from skufldl._core.objective import Objective
-from skufldl._core.topk.network import count_firings, encode, mean_error
+from skufldl._core.topk.network import block_errors, count_firings, encode, mean_error
 from skufldl._core.topk.selection import RowTopK
 from skufldl._core.topk.state import copy_of, initial_state, state_from_weights
 from skufldl._core.topk.training import TopKTrainer
@@ -48,6 +48,8 @@ _MAX_COUNTED_ROWS = 20_000
 _MAX_CHANNELS = 4  # A longer last axis is a token's width.
 # Fewer lose what a classifier needs of a narrow table. Tuned on public tables.
 _FEWEST_AUTO_NONZEROS = 8
+# The measured peak of training, in float32 arrays the size of `components_`.
+_MODEL_COPIES = 14
 # With this, a few passes over a few hundred rows or more come near to `fit`.
 _REPLAY = 5
 
@@ -248,6 +250,9 @@ class TopKAutoencoder(Autoencoder):
             X, _ = _token_rows(X, getattr(self, "n_features_in_", 0))
         return super()._open(X, method, reset)
 
+    def _may_drop_columns(self) -> bool:
+        return True
+
     def _update_schedule(self) -> UpdateSchedule:
         return UpdateSchedule(int(self.batch_size), _REPLAY)
 
@@ -264,7 +269,7 @@ class TopKAutoencoder(Autoencoder):
 
     def _fit(self, request: FitRequest) -> tuple[bool, dict[str, Any]]:
         start, rows, rng = request.start, request.standard_rows, request.options.rng
-        k = self._choose_sizes(request.n_expected, start is not None)
+        k = self._choose_sizes(request)
         selection = RowTopK(self.n_nonzero_coefs_)
         optimizer: dict[str, Any] = {"moments": tuple(request.moments)}
         if start is None:
@@ -293,13 +298,14 @@ class TopKAutoencoder(Autoencoder):
         self.activation_frequency_ = frequency
         self.n_dead_ = int(namespace(frequency).count_nonzero(frequency == 0))
 
-    def _choose_sizes(self, n_rows: int, resume: bool) -> int:
+    def _choose_sizes(self, request: FitRequest) -> int:
         """Set `n_nonzero_coefs_`, and return the number of latents."""
-        d = self.n_features_in_
+        d, n_rows = self.n_features_in_, request.n_expected
+        resume = request.start is not None
         least = 1 if self.n_nonzero_coefs == "auto" else int(self.n_nonzero_coefs)
         k = int(self.n_components or max(least, min(4 * d, n_rows // 5)))
         k = self._n_features_out if resume else k
-        self._check_size(k, n_products=5 * d)
+        self._check_size(k, request, _MODEL_COPIES, grams=0)
         self.n_nonzero_coefs_ = self._count() if resume else self._choose_count(k, d)
         return k
 
@@ -312,7 +318,7 @@ class TopKAutoencoder(Autoencoder):
 
     def _count(self) -> int:
         """Return the most latents that a code may now have."""
-        k, d = self.components_.shape
+        k, d = self._n_features_out, self.n_features_in_
         if not has_changed(self, "n_nonzero_coefs"):
             return min(self.n_nonzero_coefs_, k)
         self._check_parameters()
@@ -337,10 +343,16 @@ class TopKAutoencoder(Autoencoder):
     def _transform(self, rows: Rows) -> Array:
         k = self._n_features_out
         weights, selection = self._weights(rows.data), RowTopK(self._count())
+        rows = rows.sparsely()
         codes = partial(encode, weights=weights, selection=selection)
         if self.sparse_output:
             return stack_rows(list(rows.map(lambda X: to_csr(codes(X)), k)))
         return rows.stack(codes, k)
+
+    def _row_errors(self, rows: Rows) -> Array:
+        rows = rows.sparsely()
+        errors = block_errors(rows, self._weights(rows.data), RowTopK(self._count()))
+        return rows.stack(lambda X: errors(X)[:, None], 1)[:, 0]
 
     def _decode(self, codes: Array) -> Array:
         weights = self._weights(codes)

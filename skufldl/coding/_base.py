@@ -20,13 +20,16 @@ from skufldl._core.arrays import (
     namespace,
     on_host,
     squared_norm,
-    stack_rows,
-    to_csr,
     unit_rows,
     widest_float,
 )
 from skufldl._core.coding.learning import Strategy, learn_dictionary
-from skufldl._core.coding.objective import CODING_BLOCK_ROWS, coding_objective
+from skufldl._core.coding.objective import (
+    CODING_BLOCK_ROWS,
+    coding_objective,
+    encode_rows,
+    row_errors,
+)
 from skufldl._core.coding.penalties import Penalty
 from skufldl._core.coding.solvers import Encode, Solver
 from skufldl._core.data.moments import Moments, measure_moments
@@ -37,7 +40,7 @@ from skufldl._core.data.threads import Workers
 from skufldl._core.data.units import Units, spread_of
 from skufldl._core.objective import Objective
 from skufldl._core.ufldl import SCIPY_METHODS, with_recipe
-from skufldl._estimator.base import UNUSED_SHARE_TO_WARN, warn
+from skufldl._estimator.base import UNUSED_SHARE_TO_WARN, warn, warn_of_gaps
 from skufldl._estimator.derived import derived
 from skufldl._estimator.parameters import check_integer, check_number, check_option
 from skufldl._estimator.request import FitRequest
@@ -50,13 +53,20 @@ from skufldl._estimator.validation import (
 )
 
 # Single precision cannot certify a smaller duality gap than about this.
-_FLOAT32_GAP = 1e-4
+FLOAT32_GAP = 1e-4
+# "auto" takes one entry's size for alpha, but keeps it within these shares of a row's
+# norm. In very wide rows, such as text, an entry's size would leave the codes dense.
+_AUTO_ALPHA_SHARES = 0.02, 0.1
 # Twice as many atoms as features, up to this many, unless the user says.
 _MAX_DEFAULT_ATOMS = 256
+# The measured peak of training, in float32 arrays the size of the dictionary.
+_MODEL_COPIES = 9
 # With this, a few passes over a few hundred rows or more come near to `fit`.
 _REPLAY = 13
 # Enough for every atom of a default dictionary to get some rows.
 _AUTO_BATCH_ROWS = 1024
+# An update costs more with each column, so rows as wide as text get larger batches.
+_COLUMNS_PER_BATCH_ROW, _MAX_BATCH_ROWS = 4, 16_384
 # Where rows are few, a pass has this many batches, but none below these two sizes.
 _BATCHES_PER_PASS, _MIN_BATCH_ROWS, _BATCH_ROWS_PER_ATOM = 4, 256, 8
 
@@ -64,7 +74,7 @@ _BATCHES_PER_PASS, _MIN_BATCH_ROWS, _BATCH_ROWS_PER_ATOM = 4, 256, 8
 class Coder(StreamingLearner):
     """Base of the estimators whose code minimises an error plus a penalty."""
 
-    alpha: float | str
+    alpha: Any
     epsilon: float
     weight_decay: float | None
     center: bool | str
@@ -77,6 +87,8 @@ class Coder(StreamingLearner):
 
     # The parameters that `alpha_` follows.
     _alpha_settings: tuple[str, ...]
+    # The others that shape a code.
+    _coding_settings: tuple[str, ...] = ("epsilon", "transform_tol")
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -86,7 +98,6 @@ class Coder(StreamingLearner):
     def _check_parameters(self) -> None:
         super()._check_parameters()
         check_integer("n_components", self.n_components, None)
-        check_number("alpha", self.alpha, "auto", zero=False)
         check_number("epsilon", self.epsilon)
         check_number("weight_decay", self.weight_decay, None, zero=False)
         check_option("center", self.center, "auto", True, False)
@@ -108,9 +119,7 @@ class Coder(StreamingLearner):
         }
 
     def _remedy_for_triviality(self) -> str:
-        if not self.alpha_:
-            return "raise n_nonzero_coefs or set center=True"
-        return f"lower alpha from {self.alpha_:.3g} or set center=True"
+        return f"lower alpha from {np.min(self.alpha_):.3g} or set center=True"
 
     def _screen(self, rows: Rows) -> tuple[Rows, Moments]:
         is_given = self.dict_init is not None and self.center is not True
@@ -119,7 +128,10 @@ class Coder(StreamingLearner):
         return super()._screen(rows)
 
     def _has_given_penalty(self) -> bool:
-        return self.alpha != "auto"
+        return not isinstance(self.alpha, str)
+
+    def _may_drop_columns(self) -> bool:
+        return self.dict_init is None
 
     def _update_schedule(self) -> UpdateSchedule:
         size = _AUTO_BATCH_ROWS if self.batch_size == "auto" else int(self.batch_size)
@@ -129,8 +141,10 @@ class Coder(StreamingLearner):
         start, options, example = request.start, request.options, request.rows.first()
         xp, atoms = namespace(example), self._given_dictionary(example, bool(start))
         n_atoms = self._count_atoms(None if atoms is None else atoms.shape[0], request)
-        self._check_size(n_atoms, n_products=n_atoms)
-        state = {} if start is None else start.optimizer or {"n_steps": start.n_steps}
+        self._check_size(
+            n_atoms, request, _MODEL_COPIES if options.max_iter else 0, grams=3
+        )
+        state = {} if start is None else {"n_steps": start.n_steps} | start.optimizer
         if atoms is not None and options.max_iter == 0:
             self.components_ = xp.asarray(atoms, copy=True)
             return True, state
@@ -158,6 +172,9 @@ class Coder(StreamingLearner):
         most = self._update_schedule().batch_size
         if self.batch_size != "auto" or request.is_partial:
             return most
+        most = max(
+            most, min(request.rows.width // _COLUMNS_PER_BATCH_ROW, _MAX_BATCH_ROWS)
+        )
         share = math.ceil(len(request.rows) / _BATCHES_PER_PASS)
         return min(most, max(share, _MIN_BATCH_ROWS, _BATCH_ROWS_PER_ATOM * n_atoms))
 
@@ -201,18 +218,23 @@ class Coder(StreamingLearner):
 
     def _coding_penalty(self) -> Penalty:
         """Return the penalty that the parameters now state."""
-        if has_changed(self, "epsilon", "transform_tol", *self._alpha_settings):
+        if has_changed(self, *self._coding_settings, *self._alpha_settings):
             self._check_parameters()
         if not has_changed(self, *self._alpha_settings):
             return self._penalty(self._n_features_out, self.alpha_)
         spread = self._spread_about_mean(self._last_checkpoint().stream.moments)
         return self._penalty(self._n_features_out, self._choose_alpha(spread))
 
-    def _choose_alpha(self, spread: float) -> float:
-        if self.alpha != "auto":
-            return float(self.alpha)
-        # A tenth of a row's norm, but in wide data no more than one entry's size.
-        return self._auto_alpha(spread * min(1.0, math.sqrt(self.n_features_in_) / 10))
+    def _choose_alpha(self, spread: float) -> Any:
+        if not isinstance(self.alpha, str):
+            return (
+                np.array(self.alpha, float)
+                if np.ndim(self.alpha)
+                else float(self.alpha)
+            )
+        norm = spread * math.sqrt(self.n_features_in_)
+        low, high = (share * norm for share in _AUTO_ALPHA_SHARES)
+        return self._auto_alpha(min(max(spread, low), high))
 
     def _auto_alpha(self, lasso_alpha: float) -> float:
         return lasso_alpha
@@ -241,22 +263,16 @@ class Coder(StreamingLearner):
     def _encoding(self, rows: Rows) -> Iterator[Encode]:
         """Provide the function that finds the codes of a block of centred rows."""
         penalty = self._coding_penalty()
-        is_strict = self.transform_tol < _FLOAT32_GAP
+        is_strict = self.transform_tol < FLOAT32_GAP
         dtype = (widest_float if is_strict else float_dtype)(rows.data)
         solver = self._solver(penalty, dtype, rows.workers)
-        missed_gaps: list[float] = []
-        solve = partial(solver, on_miss=missed_gaps.append)
-        yield lambda block: cast(solve(cast(block, dtype)), block.dtype)
-        if missed_gaps:
-            warn(
-                self,
-                f"left a duality gap of {max(missed_gaps):.1e}, above "
-                f"transform_tol={self.transform_tol}; raise it, or pass float64.",
-            )
+        with warn_of_gaps(self, self.transform_tol) as on_miss:
+            solve = partial(solver, on_miss=on_miss)
+            yield lambda block: cast(solve(cast(block, dtype)), block.dtype)
 
     def _solver(self, penalty: Penalty, dtype: Any, workers: Workers) -> Solver:
         def build() -> Solver:
-            atoms = namespace(self.components_).astype(self.components_, dtype)
+            atoms = cast(self.components_, dtype)
             return penalty.solver(atoms, workers, self.transform_tol)
 
         if not on_host(self.components_):
@@ -270,14 +286,23 @@ class Coder(StreamingLearner):
         is_centred = namespace(mean).any(mean != 0)
         return rows.prepared(lambda block: block - mean) if is_centred else rows
 
+    def _rows_to_code(self, rows: Rows) -> Rows:
+        rows = self._centred(rows)
+        return rows.sparsely(
+            rows.is_very_sparse and self._coding_penalty().takes_sparse_rows
+        )
+
     def _transform(self, rows: Rows) -> Array:
-        rows, k = self._centred(rows), self._n_features_out
+        rows, k = self._rows_to_code(rows), self._n_features_out
         with self._encoding(rows) as encode:
-            output = self._output_of(encode)
-            if not self.sparse_output:
-                return rows.stack(output, k, CODING_BLOCK_ROWS)
-            blocks = rows.map(lambda X: to_csr(output(X)), k, CODING_BLOCK_ROWS)
-            return stack_rows(list(blocks))
+            return encode_rows(rows, self._output_of(encode), k, self.sparse_output)
+
+    def _row_errors(self, rows: Rows) -> Array:
+        rows = self._rows_to_code(rows)
+        errors = row_errors(rows, *fitted_beside(rows.data, self.components_))
+        with self._encoding(rows) as encode:
+            column = rows.stack(lambda X: errors(X, encode(X))[:, None], 1)
+        return column[:, 0]
 
     def _rebuild(self, X: Array) -> Array:
         """Return the reconstructions of checked rows, whatever `transform` gives."""
@@ -314,5 +339,5 @@ class Coder(StreamingLearner):
         """Settle the number of atoms; `given` is that of a starting dictionary."""
 
     @abstractmethod
-    def _penalty(self, n_atoms: int, alpha: float) -> Penalty:
+    def _penalty(self, n_atoms: int, alpha: Any) -> Penalty:
         """Return the penalty of this weight, in the data's own units."""

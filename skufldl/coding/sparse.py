@@ -1,16 +1,25 @@
 """Sparse coding with a learned dictionary."""
 
+from contextlib import AbstractContextManager
 from typing import Any
 
+import numpy as np
+
+from skufldl._core.arrays import Array, at_most, squared_norm, zero_missing
 from skufldl._core.coding.groups import Groups
-from skufldl._core.coding.penalties import L0, Penalty, group_penalty
-from skufldl._estimator.parameters import (
-    check_integer,
-    check_nonzero_count,
-    check_option,
-)
+from skufldl._core.coding.learning import Strategy
+from skufldl._core.coding.non_negative import NonNegative
+from skufldl._core.coding.penalties import GroupL2, Penalty
+from skufldl._core.data.rows import Rows
+from skufldl._estimator.parameters import check_option
 from skufldl._estimator.request import FitRequest
 from skufldl.coding._base import Coder
+from skufldl.coding._problem import CodingProblem
+
+# Noise about a baseline of zero puts less than this share of the squares below it.
+_MAX_NEGATIVE_SHARE = 0.05
+# Enough entries to measure that.
+_SAMPLE_ENTRIES = 2**22
 
 
 class SparseCoder(Coder):
@@ -18,27 +27,44 @@ class SparseCoder(Coder):
 
     With a row ``x`` less `mean_` and its code ``s``, `fit` minimises::
 
-        mean [|x - s D|**2 / 2 + alpha * sum_j sqrt(s_j**2 + epsilon)]
+        mean [|x - s D|**2 / 2
+              + sum_j alpha_j * sqrt(s_j**2 + epsilon)
+              + ridge_alpha / 2 * |s|**2]
         + weight_decay / 2 * |D|**2
 
     and `transform` minimises the same over the codes, which by default is the lasso.
-    Unlike scikit-learn's class of this name, it learns its dictionary.
+    With ``alpha=0, positive_code=True, positive_dict=True`` this is non-negative matrix
+    factorisation. Unlike scikit-learn's class of this name, it learns its dictionary;
+    `sparse_encode` codes against a given one.
 
     Entries that are NaN are left out of the error, so ``inverse_transform`` imputes.
 
     Parameters
     ----------
     n_components : int, default=None
-        Number of atoms. None takes that of `dict_init`, or else twice the number of
-        features, but at most 256 and at most half the number of rows.
+        Number of atoms. None takes that of `dict_init` or `alpha`, or else twice the
+        number of features, but at most 256 and at most half the number of rows.
     n_nonzero_coefs : int, default=None
         If set, orthogonal matching pursuit picks at most this many atoms for a row,
         and `alpha` is not used.
+    max_error : float, default=None
+        If set, pursuit stops once a row's squared error is at most this, and `alpha`
+        is not used.
+    pursuit : {"least_error", "correlation"}, default="least_error"
+        Whether pursuit adds the atom that lowers the error most, as SPAMS does, or the
+        one most correlated with the residual, as scikit-learn does.
     positive_code : bool, default=False
         Whether codes are non-negative.
-    alpha : float or "auto", default="auto"
-        Weight of the penalty, in the units of scikit-learn's ``sparse_encode``.
-        "auto" follows the data's spread, so ``c * X`` gives ``c`` times the codes.
+    positive_dict : bool, default=False
+        Whether atoms are non-negative. With `positive_code` too, `fit` refuses rows
+        whose negative entries are more than noise.
+    alpha : float, array-like of shape (n_components,) or "auto", default="auto"
+        Weight of the penalty, in the units of scikit-learn's ``sparse_encode``, or one
+        for each atom. It may be 0. "auto" follows the data's spread, so ``c * X`` gives
+        ``c`` times the codes.
+    ridge_alpha : float, default=0.0
+        Weight of the codes' squares. Above 0 it gives the elastic net, which shares a
+        row among similar atoms.
     epsilon : float, default=0.0
         Smooths the penalty. Only 0 gives exact zeros.
     weight_decay : float, default=None
@@ -46,7 +72,7 @@ class SparseCoder(Coder):
         norm and solves for the dictionary of each batch in closed form.
     center : bool or "auto", default="auto"
         Whether to subtract the column means. "auto" does, except with
-        `positive_code`, `dict_init` or `weight_decay`.
+        `positive_code`, `positive_dict`, `dict_init` or `weight_decay`.
     dict_init : array-like of shape (n_components, n_features), default=None
         Atoms to start from. With ``max_iter=0`` they are used exactly as given.
     fit_solver : {"auto", "cg", "lbfgs"}, default="auto"
@@ -82,8 +108,8 @@ class SparseCoder(Coder):
         The dictionary ``D``, one atom in each row.
     mean_ : array of shape (n_features,)
         What is subtracted from each row before it is coded.
-    alpha_ : float
-        The weight used for the penalty. 0 with `n_nonzero_coefs`.
+    alpha_ : float or ndarray of shape (n_components,)
+        The weight used for the penalty. 0 for a pursuit.
     n_iter_ : int
         Number of dictionary updates made.
     history_ : dict of arrays of shape (`n_iter_`,)
@@ -103,15 +129,20 @@ class SparseCoder(Coder):
     array([5, 5, 5])
     """
 
-    _alpha_settings = ("alpha", "n_nonzero_coefs")
+    _alpha_settings = ("alpha", "n_nonzero_coefs", "max_error")
+    _coding_settings = (*Coder._coding_settings, "ridge_alpha", "pursuit")
 
     def __init__(
         self,
         n_components: int | None = None,
         *,
         n_nonzero_coefs: int | None = None,
+        max_error: float | None = None,
+        pursuit: str = "least_error",
         positive_code: bool = False,
-        alpha: float | str = "auto",
+        positive_dict: bool = False,
+        alpha: Any = "auto",
+        ridge_alpha: float = 0.0,
         epsilon: float = 0.0,
         weight_decay: float | None = None,
         center: bool | str = "auto",
@@ -129,8 +160,12 @@ class SparseCoder(Coder):
     ) -> None:
         self.n_components = n_components
         self.n_nonzero_coefs = n_nonzero_coefs
+        self.max_error = max_error
+        self.pursuit = pursuit
         self.positive_code = positive_code
+        self.positive_dict = positive_dict
         self.alpha = alpha
+        self.ridge_alpha = ridge_alpha
         self.epsilon = epsilon
         self.weight_decay = weight_decay
         self.center = center
@@ -146,48 +181,107 @@ class SparseCoder(Coder):
         self.verbose = verbose
         self.random_state = random_state
 
+    @property
+    def _problem(self) -> CodingProblem:
+        return CodingProblem(*(getattr(self, name) for name in CodingProblem._fields))
+
     def _check_parameters(self) -> None:
+        self._refuse_dictionary_as_count()
         super()._check_parameters()
-        check_integer("n_nonzero_coefs", self.n_nonzero_coefs, None)
-        check_option("positive_code", self.positive_code, True, False)
-        if self.n_nonzero_coefs is not None and (self.epsilon or self.weight_decay):
-            raise ValueError(
-                f"n_nonzero_coefs={self.n_nonzero_coefs} replaces the penalty that "
-                "epsilon smooths and weight_decay balances; leave both at their "
-                "defaults."
-            )
+        self._problem.check("auto")
+        check_option("positive_dict", self.positive_dict, True, False)
+        in_use = self._problem.beyond_the_lasso() | {
+            "positive_dict": self.positive_dict
+        }
+        for name in filter(in_use.get, in_use):
+            if self.epsilon or self.weight_decay:
+                raise ValueError(
+                    f"{name}={getattr(self, name)!r} does not go with epsilon or "
+                    "weight_decay; leave both at their defaults."
+                )
         if self.positive_code and self.fit_solver != "auto":
             raise ValueError(
                 f"fit_solver={self.fit_solver!r} cannot keep codes positive; use "
                 "fit_solver='auto' with positive_code."
             )
 
+    def _refuse_dictionary_as_count(self) -> None:
+        if np.ndim(self.n_components) == 2:
+            raise ValueError(
+                "SparseCoder's first argument is n_components, not a dictionary. To "
+                "code against given atoms, call skufldl.sparse_encode(X, D), or fit "
+                "SparseCoder(dict_init=D, max_iter=0)."
+            )
+
+    def _open(
+        self, X: Any, method: str, reset: bool = False
+    ) -> AbstractContextManager[Rows]:
+        self._refuse_dictionary_as_count()  # scikit-learn's needs no `fit`.
+        return super()._open(X, method, reset)
+
     def _host_only_options(self) -> dict[str, bool]:
-        counted = self.n_nonzero_coefs is not None
-        return super()._host_only_options() | {"n_nonzero_coefs": counted}
+        own = self._problem.beyond_the_lasso() | {"positive_dict": self.positive_dict}
+        return super()._host_only_options() | own
+
+    def _remedy_for_triviality(self) -> str:
+        if self.max_error is not None:
+            return f"lower max_error from {self.max_error:.3g}"
+        if not np.any(self.alpha_):
+            return "raise n_components or n_nonzero_coefs, or set center=True"
+        return super()._remedy_for_triviality()
 
     def _centers_by_default(self) -> bool:
-        return super()._centers_by_default() and not self.positive_code
+        is_positive = self.positive_code or self.positive_dict
+        return super()._centers_by_default() and not is_positive
 
     def _has_given_penalty(self) -> bool:
-        return self.n_nonzero_coefs is not None or super()._has_given_penalty()
+        return self._problem.is_pursuit or super()._has_given_penalty()
 
-    def _choose_alpha(self, spread: float) -> float:
-        if self.n_nonzero_coefs is not None:
-            return 0.0
-        return super()._choose_alpha(spread)
+    def _choose_alpha(self, spread: float) -> Any:
+        return 0.0 if self._problem.is_pursuit else super()._choose_alpha(spread)
 
     def _count_atoms(self, given: int | None, request: FitRequest) -> int:
         count = self.n_nonzero_coefs or 1
         default = max(count, self._default_n_atoms(request))
+        default = len(self.alpha) if np.ndim(self.alpha) else default
         n_atoms = int(given or self.n_components or default)
-        check_nonzero_count(count, n_atoms)
+        self._penalty(n_atoms, self.alpha_)  # Refuses what does not suit that many.
         return n_atoms
 
-    def _penalty(self, n_atoms: int, alpha: float) -> Penalty:
-        positive = bool(self.positive_code)
-        if self.n_nonzero_coefs is not None:
-            check_nonzero_count(self.n_nonzero_coefs, n_atoms)
-            return L0(int(self.n_nonzero_coefs), positive)
-        groups = Groups.singletons(n_atoms)
-        return group_penalty(groups, alpha, float(self.epsilon), positive)
+    def _penalty(self, n_atoms: int, alpha: Any) -> Penalty:
+        if self.epsilon:
+            groups, positive = Groups.singletons(n_atoms), bool(self.positive_code)
+            return GroupL2(groups, alpha, float(self.epsilon), positive)
+        return self._problem._replace(alpha=alpha).penalty(n_atoms)
+
+    def _strategy(self, penalty: Penalty) -> Strategy:
+        return (NonNegative if self.positive_dict else Strategy)(penalty)
+
+    def _fit(self, request: FitRequest) -> tuple[bool, dict[str, Any]]:
+        if self.positive_dict and self.positive_code and self.max_iter:
+            self._check_rows_are_positive(request)
+        return super()._fit(request)
+
+    def _check_rows_are_positive(self, request: FitRequest) -> None:
+        if request.moments.low >= 0 and self.center is not True:
+            return
+        size = _SAMPLE_ENTRIES // self.n_features_in_ + 1
+        rows = request.standard_rows.sample(size, np.random.default_rng(0))
+        sample = zero_missing(rows.gather())
+        share = squared_norm(at_most(sample, 0)) / (squared_norm(sample) or 1)
+        if share > _MAX_NEGATIVE_SHARE:
+            centred = ", once centred," if self.center is True else ""
+            raise ValueError(
+                f"Negative values{centred} hold {share:.0%} of the squares of X, and "
+                "positive_code with positive_dict cannot fit them. Shift or clip X and "
+                "do not centre it, or turn one of the two off."
+            )
+
+    def _given_dictionary(self, example: Array, resume: bool) -> Array:
+        atoms = super()._given_dictionary(example, resume)
+        if self.positive_dict and not resume and atoms is not None and atoms.min() < 0:
+            raise ValueError(
+                "dict_init has negative values, but positive_dict=True; clip them, or "
+                "turn that off."
+            )
+        return atoms

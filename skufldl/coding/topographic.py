@@ -10,7 +10,12 @@ from skufldl._core.coding.learning import Strategy, atoms_from_noise
 from skufldl._core.coding.penalties import GroupL2, Penalty, group_penalty
 from skufldl._core.coding.solvers import Encode
 from skufldl._core.coding.updates import MOMENTUM
-from skufldl._estimator.parameters import check_option, check_pair, check_pool_size
+from skufldl._estimator.parameters import (
+    check_number,
+    check_option,
+    check_pair,
+    check_pool_size,
+)
 from skufldl._estimator.request import FitRequest
 from skufldl.coding._base import Coder
 
@@ -169,6 +174,7 @@ class TopographicSparseCoder(Coder):
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
+        check_number("alpha", self.alpha, "auto", zero=False)
         if self.grid_shape is not None:
             check_pair("grid_shape", self.grid_shape)
         check_pool_size(self.pool_size)

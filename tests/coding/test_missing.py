@@ -14,7 +14,13 @@ from sklearn.linear_model import orthogonal_mp
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 
-from skufldl import PatchScaler, SparseAutoencoder, SparseCoder, TopographicSparseCoder
+from skufldl import (
+    PatchScaler,
+    SparseAutoencoder,
+    SparseCoder,
+    TopographicSparseCoder,
+    sparse_encode,
+)
 from skufldl.metrics import dictionary_similarity, imputation_score
 
 CODERS = [SparseCoder, TopographicSparseCoder]
@@ -38,7 +44,7 @@ def test_lasso_codes_are_optimal_for_the_known_entries(seed):
 
 def test_pursuit_agrees_with_scikit_learn_on_the_known_entries(X):
     D, X = unit(np.random.default_rng(1).standard_normal((12, 8))), with_holes(X, 0.2)
-    codes = SparseCoder(n_nonzero_coefs=2, dict_init=D, max_iter=0).fit_transform(X)
+    codes = sparse_encode(X, D, n_nonzero_coefs=2, pursuit="correlation")
     for x, code in zip(X, codes, strict=True):
         atoms = D[:, ~np.isnan(x)]
         expected = orthogonal_mp(unit(atoms).T, x[~np.isnan(x)], n_nonzero_coefs=2)

@@ -72,7 +72,8 @@ def test_lasso_agrees_with_scikit_learn(X, D, positive, dtype, atol):
 @pytest.mark.parametrize("count", [1, 3, 7])
 def test_matching_pursuit_agrees_with_scikit_learn(X, D, count):
     expected = orthogonal_mp(D.T, X.T, n_nonzero_coefs=count).T
-    assert_allclose(codes_for(X, D, n_nonzero_coefs=count), expected, atol=1e-9)
+    codes = codes_for(X, D, n_nonzero_coefs=count, pursuit="correlation")
+    assert_allclose(codes, expected, atol=1e-9)
 
 
 def test_matching_pursuit_stops_when_a_row_is_rebuilt(X):
@@ -195,8 +196,16 @@ def test_unused_atoms_warn(X):
             {"fit_solver": "cg", "epsilon": 1, "positive_code": True},
             "cannot keep codes",
         ),
-        ({"n_nonzero_coefs": 2, "epsilon": 1}, "replaces the penalty"),
-        ({"alpha": 0}, "alpha=0 is not valid"),
+        ({"n_nonzero_coefs": 2, "epsilon": 1}, "does not go with epsilon"),
+        ({"alpha": 0, "epsilon": 1}, "alpha=0 does not go with epsilon"),
+        ({"alpha": -1}, "alpha=-1 is not valid"),
+        ({"alpha": [1, -1]}, "is not valid"),
+        ({"alpha": [1, 2], "n_components": 3}, "2 values, but there are 3 atoms"),
+        ({"ridge_alpha": 1, "max_error": 1}, "set one or the other"),
+        ({"positive_dict": True, "weight_decay": 1}, "positive_dict=True does not"),
+        ({"positive_dict": True, "dict_init": -np.eye(8)}, "dict_init has negative"),
+        ({"positive_dict": True, "positive_code": True}, "Negative values hold"),
+        ({"n_components": np.eye(8)}, r"skufldl.sparse_encode\(X, D\)"),
     ],
 )
 def test_conflicting_settings_are_refused(X, settings, message):

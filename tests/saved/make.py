@@ -32,6 +32,9 @@ OPTIONS = {
     "SparseCoder": {
         "count": {"n_nonzero_coefs": 2, "sparse_output": True},
         "positive": {"positive_code": True, "alpha": 0.3},
+        "elastic": {"alpha": np.linspace(0, 1, 6), "ridge_alpha": 0.5},
+        "error": {"max_error": 2, "pursuit": "correlation"},
+        "parts": {"alpha": 0, "positive_dict": True},
         "smooth": {"epsilon": 1e-3, "center": False, "transform_tol": 1e-9},
         "decay": {"weight_decay": 0.01, "batch_size": 16},
         "given": {"dict_init": ROWS[:6], "max_iter": 0},

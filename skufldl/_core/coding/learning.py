@@ -10,6 +10,7 @@ import numpy as np
 
 from skufldl._core.arrays import (
     Array,
+    at_least,
     like,
     namespace,
     row_dots,
@@ -17,7 +18,7 @@ from skufldl._core.arrays import (
     unit_rows,
     zero_missing,
 )
-from skufldl._core.atoms import RESAMPLING_ROWS, Resampling, noisy_atoms, pick_rows
+from skufldl._core.atoms import Resampling, noisy_atoms, pick_rows, rows_to_resample
 from skufldl._core.coding.objective import (
     batch_statistics,
     coding_objective,
@@ -58,7 +59,7 @@ def atoms_from_rows(rows: Rows, n_atoms: int, rng: np.random.Generator) -> Array
 
 def atoms_from_noise(rows: Rows, n_atoms: int, rng: np.random.Generator) -> Array:
     """Start at random. Atoms that start as rows stay put, and order a map worse."""
-    noise = rng.standard_normal((n_atoms, rows.data.shape[1]))
+    noise = rng.standard_normal((n_atoms, rows.width))
     return like(rows.first(), unit_rows(noise))
 
 
@@ -117,6 +118,8 @@ def learn_dictionary(
     In a stream, `state` is that of the last call, and `n_seen` counts all the rows.
     """
     rng, n_atoms = options.rng, start.shape[0]
+    if strategy.update.positive:
+        start = unit_rows(at_least(start, 0.0))
     horizon = min(n_seen or len(rows), _HORIZON_PER_ATOM * n_atoms + _MONITOR_ROWS)
     rows = rows.for_visits(min(options.max_iter, _TYPICAL_STEPS) * batch_size)
     monitor = rows.sample(_MONITOR_ROWS, rng) if options.tol else rows
@@ -197,9 +200,11 @@ class _Trainer(MiniBatchTrainer[Array]):
 
     def _resample(self, unused: np.ndarray, batch: Rows, before: Array) -> None:
         """Point these atoms at the largest errors that `before` makes on the batch."""
-        X = batch.sample(max(RESAMPLING_ROWS, unused.sum()), self._rng).gather()
+        X = rows_to_resample(batch, unused, self._rng)
         codes = self._strategy.training_solver(before, batch.workers, self.n_steps)(X)
         residuals = residuals_of(X, codes, before)
+        if self._strategy.update.positive:
+            residuals = at_least(residuals, 0.0)
         resampling = Resampling(unused, residuals, residuals)
         forget_atoms(self.memory, like(before, ~resampling.resampled))
         size = math.sqrt(float(namespace(X).max(row_dots(before, before))))

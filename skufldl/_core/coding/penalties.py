@@ -4,9 +4,17 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 from scipy import sparse
 
-from skufldl._core.arrays import Array, as_float64, namespace, on_host, widest_float
+from skufldl._core.arrays import (
+    Array,
+    as_float64,
+    namespace,
+    on_host,
+    squared_norm,
+    widest_float,
+)
 from skufldl._core.coding.active_set.solver import ActiveSetSolver, GreedySolver
 from skufldl._core.coding.groups import Groups
 from skufldl._core.coding.solvers import Solver
@@ -23,6 +31,9 @@ class Penalty(ABC):
 
     A subclass is a frozen dataclass, so that an equal penalty can reuse a solver.
     """
+
+    # Whether its solvers on the host take a `SparseBlock`.
+    takes_sparse_rows = False
 
     @property
     def entries_per_atom(self) -> int:
@@ -109,16 +120,28 @@ class GroupL2(Penalty):
 
 @dataclass(frozen=True)
 class L1(Penalty):
-    """``alpha * sum_j |s_j|``: the lasso."""
+    """``sum_j alpha_j |s_j| + ridge / 2 * |s|**2``: the lasso, or the elastic net.
 
-    alpha: float
+    On a device there must be one `alpha` above zero, and no `ridge`.
+    """
+
+    alpha: float | tuple[float, ...]
     positive: bool = False
+    ridge: float = 0.0
+
+    takes_sparse_rows = True
 
     def total(self, codes: Array) -> Array:
         xp, values = namespace(codes), codes.data if sparse.issparse(codes) else codes
-        return self.alpha * xp.sum(xp.abs(values), dtype=widest_float(values))
+        if isinstance(self.alpha, tuple):
+            total = np.sum(abs(codes) @ np.array(self.alpha))
+        else:
+            total = self.alpha * xp.sum(xp.abs(values), dtype=widest_float(values))
+        return total + self.ridge / 2 * squared_norm(values) if self.ridge else total
 
     def in_units_of(self, scale: float) -> "L1":
+        if isinstance(self.alpha, tuple):
+            return replace(self, alpha=tuple(alpha / scale for alpha in self.alpha))
         return replace(self, alpha=self.alpha / scale)
 
     def solver(self, dictionary: Array, workers: Workers, tol: float) -> Solver:
@@ -134,7 +157,9 @@ class L1(Penalty):
         return self._as_groups(dictionary).training_solver(dictionary, workers, effort)
 
     def _as_groups(self, dictionary: Array) -> GroupL2:
-        return GroupL2(Groups.singletons(dictionary.shape[0]), **vars(self))
+        assert not isinstance(self.alpha, tuple)
+        groups = Groups.singletons(dictionary.shape[0])
+        return GroupL2(groups, self.alpha, positive=self.positive)
 
 
 @dataclass(frozen=True)
@@ -144,6 +169,9 @@ class L0(Penalty):
     n_nonzero: int
     positive: bool = False
     max_error: float | None = None
+    pursuit: str = "least_error"
+
+    takes_sparse_rows = True
 
     def total(self, codes: Array) -> float:
         return 0.0

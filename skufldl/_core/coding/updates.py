@@ -43,6 +43,7 @@ class Update(NamedTuple):
     apply: Callable[[Array, Statistics, int, dict[str, Array], Workers], Array]
     needs_gram: bool = True  # Whether it reads `Statistics.code_gram`.
     weight_decay: float = 0.0  # Zero if it holds the atoms at unit norm.
+    positive: bool = False  # Whether it keeps their entries from going below zero.
 
 
 def forget_atoms(memory: dict[str, Array], kept: Array) -> None:

@@ -87,6 +87,9 @@ class DaskRows(Rows):
         (first,) = first_row.reduce(lambda part: (part.data,))
         return (DaskRows if is_kept else _StreamedRows)(first, workers, parts=parts)
 
+    def sparsely(self, if_so: bool = True) -> Rows:
+        return self  # A task that `reduce` runs can ask that of its own rows.
+
     @cached_property
     def _starts(self) -> np.ndarray:
         return np.cumsum([0, *(len(part.numbers) for part in self.parts)])

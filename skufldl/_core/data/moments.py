@@ -13,10 +13,11 @@ from skufldl._core.arrays import (
     at_least,
     like,
     namespace,
-    row_dots,
+    squared_row_norms,
     zero_missing,
 )
 from skufldl._core.data.rows import Rows
+from skufldl._core.sparse_block import SparseBlock
 
 
 class Moments(NamedTuple):
@@ -40,7 +41,9 @@ def measure_about(rows: Rows, origin: Array) -> tuple[Moments, float]:
     If `origin` is made of the columns' own entries, a constant column is exactly zero.
     """
     summarise = partial(_summarise, origin=origin)
-    (parts,) = rows.reduce(lambda some: ([reduce(_merge, some.map(summarise))],))
+    (parts,) = rows.reduce(
+        lambda some: ([reduce(_merge, some.sparsely().map(summarise))],)
+    )
     moments, farthest = reduce(_merge, parts)
     return moments._replace(mean=origin + moments.mean), farthest
 
@@ -55,14 +58,17 @@ def range_where(mask: Array, block: Array) -> tuple[float, float]:
 @np.errstate(over="ignore", invalid="ignore")  # A sentinel may be the largest float.
 def _summarise(block: Array, origin: Array) -> tuple[Moments, float]:
     xp, deviations = namespace(block), as_float64(block) - origin
-    low, high = float(xp.min(block)), float(xp.max(block))
     counts = 0 * origin + block.shape[0]
-    if math.isnan(low):
-        known, deviations = ~xp.isnan(block), zero_missing(deviations)
-        counts = xp.sum(as_float64(known), axis=0)
-        low, high = range_where(known, block)
-    sums = xp.ones_like(deviations[:, 0]) @ deviations  # Fast if narrow.
-    mean, squares = sums / at_least(counts, 1.0), row_dots(deviations, deviations)
+    if isinstance(block, SparseBlock):
+        (low, high), sums = block.range(), deviations.column_sums()
+    else:
+        low, high = float(xp.min(block)), float(xp.max(block))
+        if math.isnan(low):
+            known, deviations = ~xp.isnan(block), zero_missing(deviations)
+            counts = xp.sum(as_float64(known), axis=0)
+            low, high = range_where(known, block)
+        sums = xp.ones_like(deviations[:, 0]) @ deviations  # Fast if narrow.
+    mean, squares = sums / at_least(counts, 1.0), squared_row_norms(deviations)
     scatter = max(float(xp.sum(squares) - sums @ mean), 0.0)
     variance = scatter / max(float(xp.sum(counts)), 1)
     return Moments(mean, variance, counts, low, high), math.sqrt(float(xp.max(squares)))

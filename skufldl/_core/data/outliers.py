@@ -17,7 +17,7 @@ from skufldl._core.arrays import (
     beside,
     cast,
     namespace,
-    row_dots,
+    squared_row_norms,
     take_rows,
     to_numpy,
     zero_missing,
@@ -29,6 +29,7 @@ from skufldl._core.data.moments import (
     range_where,
 )
 from skufldl._core.data.rows import Rows
+from skufldl._core.sparse_block import SparseBlock
 
 # The radius holds this share of the rows, so the rest may all be outliers.
 _BULK_SHARE = 0.9
@@ -74,7 +75,7 @@ class Bulk(NamedTuple):
         """Return each row's distance from the centre, over its known entries."""
         deviations = zero_missing(as_float64(block) - self.centre)
         with np.errstate(over="ignore"):
-            return namespace(block).sqrt(row_dots(deviations, deviations))
+            return namespace(block).sqrt(squared_row_norms(deviations))
 
     def is_outlier(self, block: Array) -> Array:
         """Mark the rows that lie beyond the cutoff."""
@@ -85,6 +86,9 @@ class Bulk(NamedTuple):
         xp, is_far = namespace(block), self.is_outlier(block)
         if not xp.any(is_far):
             return block
+        if isinstance(block, SparseBlock):
+            shares = self.radius / np.where(is_far, self.distances(block), self.radius)
+            return block.drawn_towards(self.centre, shares)
         (far,) = xp.nonzero(is_far)
         outliers = as_float64(take_rows(block, far))
         shares = self.radius / self.distances(outliers)[:, None]
@@ -101,15 +105,25 @@ def _column_medians(sample: np.ndarray) -> np.ndarray:
     return zero_missing(medians.astype(np.float64))
 
 
+def _used_columns(rows: Rows) -> tuple[np.ndarray, np.ndarray | slice]:
+    """Return the rows on the host, less any empty sparse columns, and those kept."""
+    if not rows.sparsely().keeps_sparse:
+        return to_numpy(rows.gather()), slice(None)
+    used = np.unique((sample := rows.copy()).indices)
+    return sample[:, used].toarray(), used
+
+
 def find_bulk(rows: Rows, min_cutoff: float = 0.0) -> Bulk:
     """Measure the bulk on a sample. Its radius is infinite if too few rows vary."""
     size = _SAMPLE_ENTRIES // rows.data.shape[1]
     size = min(_SAMPLE_ROWS, max(_MIN_SAMPLE_ROWS, size))
     # Not every n-th row, since outliers may recur, as a text's first tokens do.
     some = rows if len(rows) <= size else rows.sample(size, np.random.default_rng(0))
-    sample = to_numpy(some.gather())
-    centre = _column_medians(sample[:: math.ceil(len(sample) / _MEDIAN_ROWS)])
-    distances = Bulk(centre, math.inf, math.inf).distances(sample)
+    sample, used = _used_columns(some)
+    medians = _column_medians(sample[:: math.ceil(len(sample) / _MEDIAN_ROWS)])
+    distances = Bulk(medians, math.inf, math.inf).distances(sample)
+    centre = np.zeros(rows.data.shape[1])
+    centre[used] = medians
     varying = np.sort(distances[distances > 0])  # Blank rows would shrink the radius.
     if len(varying) < MIN_BULK_ROWS:
         return Bulk(beside(rows.data, centre), math.inf, math.inf)
@@ -138,7 +152,7 @@ def bound_outliers(rows: Rows, bulk: Bulk | None = None) -> Bounded:
     moments, farthest = measure_about(rows, bulk.centre)
     if farthest <= bulk.cutoff:
         return Bounded(rows, moments)
-    counts, lows, highs = zip(*rows.map(partial(_survey, bulk)), strict=True)
+    counts, lows, highs = zip(*rows.sparsely().map(partial(_survey, bulk)), strict=True)
     rows = rows.prepared(bulk.pull_in)
     moments = measure_moments(rows)._replace(low=min(lows), high=max(highs))
     return Bounded(rows, moments, sum(counts), farthest > _SUSPECT_RADII * bulk.radius)
@@ -147,5 +161,9 @@ def bound_outliers(rows: Rows, bulk: Bulk | None = None) -> Bounded:
 def _survey(bulk: Bulk, block: Array) -> tuple[int, float, float]:
     """Return the number of outliers, and the range of the other rows' values."""
     xp, is_far = namespace(block), bulk.is_outlier(block)
-    counted = ~is_far[:, None] & ~xp.isnan(block)
-    return int(xp.count_nonzero(is_far)), *range_where(counted, block)
+    count = int(xp.count_nonzero(is_far))
+    if isinstance(block, SparseBlock):
+        return count, *(
+            (math.inf, -math.inf) if is_far.all() else block[~is_far].range()
+        )
+    return count, *range_where(~is_far[:, None] & ~xp.isnan(block), block)

@@ -29,6 +29,7 @@ from skufldl._core.arrays import (
 )
 from skufldl._core.data.threads import Workers
 from skufldl._core.memory import allocate
+from skufldl._core.sparse_block import SparseBlock, is_very_sparse
 
 # A block's working arrays should stay in a cache of 1 to 2 MB.
 _BLOCK_ENTRIES = 2**18
@@ -39,6 +40,8 @@ _MIN_BLOCK_ROWS = 512
 _SHARED_ENTRIES, _ENOUGH_BLOCKS = 2**17, 32
 # Very wide rows, such as sparse text, still come in blocks of bounded size.
 _MAX_BLOCK_ENTRIES = 2**24
+# A sparse block has a cost for each column too, which this many rows repay.
+_COLUMNS_PER_SPARSE_ROW = 32
 # A GPU wants few, large calls. This many float32 entries take 256 MB.
 _DEVICE_BLOCK_ENTRIES = 2**26
 # Above this many entries, preparing each block again beats holding a copy.
@@ -74,18 +77,33 @@ class Rows:
     workers: Workers
     prepare: Callable[[Array], Array] = _unchanged
     chosen: np.ndarray | None = None  # The numbers of the rows that count, if not all.
+    is_very_sparse: bool | None = None  # None has it measured, once.
+    keeps_sparse: bool = False  # Whether passes get each block as a `SparseBlock`.
+    n_columns: int | None = None  # Set if `prepare` drops some.
+
+    def __post_init__(self) -> None:
+        if self.is_very_sparse is None:
+            object.__setattr__(self, "is_very_sparse", is_very_sparse(self.data))
 
     def __len__(self) -> int:
         return int(self.data.shape[0]) if self.chosen is None else len(self.chosen)
 
+    @property
+    def width(self) -> int:
+        """How many columns a block has."""
+        return self.n_columns or int(self.data.shape[1])
+
     def _slices(self, width: int, shared_rows: int | None) -> list[slice]:
-        width += self.data.shape[1]
+        n_columns = self.width if self.is_very_sparse else self.data.shape[1]
+        width += 1 if self.keeps_sparse else n_columns
         if on_host(self.data):
             size = max(_MIN_BLOCK_ROWS, _BLOCK_ENTRIES // width)
-            size = min(size, max(4, _MAX_BLOCK_ENTRIES // width))
             if shared_rows is not None:
                 least = max(shared_rows, _SHARED_ENTRIES // width)
                 size = min(size, max(least, len(self) // _ENOUGH_BLOCKS))
+            if self.keeps_sparse:
+                size = max(size, n_columns // _COLUMNS_PER_SPARSE_ROW)
+            size = min(size, max(4, _MAX_BLOCK_ENTRIES // width))
             count = math.ceil(len(self) / size)
             # An even number of equal blocks leaves fewer threads idle at the end.
             count = min(count + count % 2, len(self)) if count > 1 else 1
@@ -99,7 +117,11 @@ class Rows:
             block = self.data[span, ...]
         else:
             block = take_rows(self.data, beside(self.data, self.chosen[span]))
-        block, dtype = to_dense(block), float_dtype(self.data)
+        dtype = float_dtype(self.data)
+        if self.is_very_sparse:
+            block = self.prepare(SparseBlock.of(block, dtype))
+            return block if self.keeps_sparse else to_dense(block)
+        block = to_dense(block)
         if on_host(block):  # One memory order, so that sums round in one way.
             return self.prepare(np.ascontiguousarray(block, dtype))
         return self.prepare(cast(block, dtype))
@@ -168,9 +190,23 @@ class Rows:
         self.workers.run(write, self._slices(out.shape[1], shared_rows))
 
     def prepared(self, prepare: Callable[[Array], Array]) -> "Rows":
-        """Return the same rows, read through `prepare` as well."""
+        """Return the rows read through `prepare` too, which may get a `SparseBlock`."""
         earlier = self.prepare
         return replace(self, prepare=lambda block: prepare(earlier(block)))
+
+    def only_columns(self, columns: np.ndarray) -> "Rows":
+        """Return the same rows on the host, with these columns alone."""
+        rows = self.prepared(lambda block: block.take(columns, axis=1))
+        return replace(rows, n_columns=len(columns))
+
+    def sparsely(self, if_so: bool = True) -> "Rows":
+        """Return rows whose blocks come as `SparseBlock`, if they are very sparse."""
+        is_kept = bool(if_so and self.is_very_sparse)
+        return (
+            self
+            if is_kept == self.keeps_sparse
+            else replace(self, keeps_sparse=is_kept)
+        )
 
     def cached(self) -> "Rows":
         """Prepare every row once, unless they are too many, sparse or on disk."""
@@ -246,7 +282,7 @@ class Rows:
     def copy(self) -> Array:
         """Return the rows as a new array, which is sparse if the data is."""
         if sparse.issparse(self.data):
-            return stack_rows(list(self.map(to_csr)))
+            return stack_rows(list(self.sparsely().map(to_csr)))
         return namespace(self.data).asarray(self.gather(), copy=True)
 
 

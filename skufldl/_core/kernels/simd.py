@@ -2,7 +2,7 @@
 
 Numba's own vectoriser spends more on entering a loop than a short loop's work costs.
 Here a vector is a NumPy array, which says what each function means; `simd_llvm`
-has Numba compile them to vector instructions. ``+ - * >`` and `abs` work too.
+has Numba compile them to vector instructions. ``+ - * / >`` and `abs` work too.
 A number beside a vector takes the vector's dtype.
 
 Arrays must be C-contiguous, and long enough for the last vector: see `padded`.

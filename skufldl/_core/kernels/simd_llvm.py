@@ -146,6 +146,7 @@ def _stored(array: Any, index: Any, vector: Any) -> Any:
 for _name in ("add", "sub", "mul"):
     _binary(getattr(operator, _name), _arithmetic(f"f{_name}"))
     _binary(getattr(operator, f"i{_name}"), _arithmetic(f"f{_name}"))
+_binary(operator.truediv, _arithmetic("fdiv"))
 _binary(operator.gt, _comparison(">"), compares=True)
 _binary(simd.larger, _larger)
 _unary(abs, _absolute, lambda kind: kind)

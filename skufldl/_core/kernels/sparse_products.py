@@ -1,11 +1,12 @@
 """Products with codes, which are CSR arrays on the host and dense on a device."""
 
+import math
 from itertools import pairwise
 
 import numpy as np
 from scipy import sparse
 
-from skufldl._core.arrays import Array, namespace, stack_rows
+from skufldl._core.arrays import Array, namespace, stack_rows, to_dense
 from skufldl._core.data.rows import add_up
 from skufldl._core.data.threads import ONE_THREAD, Workers
 from skufldl._core.kernels.jit import kernel
@@ -15,6 +16,8 @@ from skufldl._core.kernels.simd import filled, lanes_in, load, store
 _ROWS_PER_TASK = 512
 # Fewer multiplications than this take less time than waking a thread.
 _WORK_PER_TASK = 2**20
+# BLAS on a dense copy is faster above this share of non-zeros.
+_MAX_DENSITY = 0.25
 
 
 @kernel
@@ -91,13 +94,22 @@ def _add_products(
                 correlations[atom, j] += weight * rows[row, j]
 
 
+def _is_sparse_enough(codes: Array) -> bool:
+    return sparse.issparse(codes) and codes.nnz < _MAX_DENSITY * math.prod(codes.shape)
+
+
+def _dense_products(block: tuple[Array, Array]) -> tuple[Array, Array]:
+    codes = to_dense(block[0])
+    return codes.T @ codes, codes.T @ block[1]
+
+
 def sum_products(
     blocks: list[tuple[Array, Array]], workers: Workers
 ) -> tuple[Array, Array]:
     """Return ``codes.T @ codes`` and ``codes.T @ rows``, over blocks of the two."""
     codes, rows = blocks[0]
-    if not sparse.issparse(codes):
-        return add_up(workers.map(lambda b: (b[0].T @ b[0], b[0].T @ b[1]), blocks))
+    if not _is_sparse_enough(codes):
+        return add_up(workers.map(_dense_products, blocks))
     k = codes.shape[1]
     sums = np.empty((k, k), rows.dtype), np.empty((k, rows.shape[1]), rows.dtype)
 
@@ -115,8 +127,8 @@ def sum_products(
 
 def times(codes: Array, table: Array, workers: Workers = ONE_THREAD) -> Array:
     """Return ``codes @ table``."""
-    if not sparse.issparse(codes):
-        return codes @ table
+    if not _is_sparse_enough(codes):
+        return to_dense(codes) @ table
     if (n_short := lanes_in(table) - table.shape[1]) > 0:
         wider = np.concatenate([table, np.zeros((len(table), n_short), table.dtype)], 1)
         return times(codes, wider, workers)[:, :-n_short].copy()

@@ -1,10 +1,17 @@
 """The forward and backward passes of a top-k autoencoder."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from skufldl._core.arrays import Array, as_float64, namespace, squared_norm
+from skufldl._core.coding.objective import row_errors
 from skufldl._core.data.rows import Rows, Sums
 from skufldl._core.kernels.sparse_products import by_latent, times
+from skufldl._core.kernels.sparse_residuals import (
+    errors_and_correlations,
+    gram_of,
+    weighted_sums,
+)
 from skufldl._core.networks.layers import Weights
 from skufldl._core.topk.selection import RowTopK, firing_counts
 
@@ -18,12 +25,20 @@ def encode(X: Array, weights: Weights, selection: RowTopK) -> Array:
     return selection.select(activations, weights.encoder_bias)
 
 
+def block_errors(
+    rows: Rows, weights: Weights, selection: RowTopK
+) -> Callable[[Array], Array]:
+    """Return the function that gives the squared errors of a block of these rows."""
+    errors = row_errors(rows, weights.decoder)
+    return lambda X: errors(X - weights.decoder_bias, encode(X, weights, selection))
+
+
 def mean_error(rows: Rows, weights: Weights, selection: RowTopK) -> float:
     """Return the mean of half the squared error."""
+    errors = block_errors(rows := rows.sparsely(), weights, selection)
 
     def sums(X: Array) -> Sums:
-        rebuilt = times(encode(X, weights, selection), weights.decoder)
-        return (squared_norm(as_float64(rebuilt + (weights.decoder_bias - X))),)
+        return (namespace(X).sum(as_float64(errors(X))),)
 
     (error,) = rows.sum(sums, weights.encoder.shape[0], _BLOCK_ROWS)
     return float(error) / (2 * len(rows))
@@ -35,7 +50,7 @@ def count_firings(rows: Rows, weights: Weights, selection: RowTopK) -> Array:
     def sums(X: Array) -> Sums:
         return (firing_counts(encode(X, weights, selection)),)
 
-    return rows.sum(sums, weights.encoder.shape[0], _BLOCK_ROWS)[0]
+    return rows.sparsely().sum(sums, weights.encoder.shape[0], _BLOCK_ROWS)[0]
 
 
 class Network(NamedTuple):
@@ -49,9 +64,12 @@ class Network(NamedTuple):
     damping: Array
     selection: RowTopK
 
-    def forward(self, X: Array) -> tuple[Array, Array, Array]:
+    def _encode(self, X: Array) -> tuple[Array, Array]:
         inputs = X * namespace(X).exp(self.axis_gain)
-        codes = self.selection.select(inputs @ self.encoder.T, self.bias)
+        return inputs, self.selection.select(inputs @ self.encoder.T, self.bias)
+
+    def forward(self, X: Array) -> tuple[Array, Array, Array]:
+        inputs, codes = self._encode(X)
         residual = times(codes, self.decoder)
         residual += self.centre
         residual -= X
@@ -64,6 +82,8 @@ class Network(NamedTuple):
         `axis_gain` follows from the encoder's.
         """
         xp, k = namespace(self.encoder), self.encoder.shape[0]
+        if (batch := batch.sparsely()).keeps_sparse:
+            return self._sparse_gradients(batch)
 
         def backward(X: Array) -> tuple[Array, ...]:
             inputs, codes, residual = self.forward(X)
@@ -86,4 +106,24 @@ class Network(NamedTuple):
             xp.sum(codes_t, axis=1)[:, None],
             sum(errors),
             sum(map(firing_counts, codes)),
+        )
+
+    def _sparse_gradients(self, batch: Rows) -> Sums:
+        X, decoder, workers = batch.gather(), self.decoder, batch.workers
+        (inputs, codes), centred = self._encode(X), X - self.centre[0]
+        errors, correlations = errors_and_correlations(
+            centred, codes, decoder, gram_of(decoder, workers)
+        )
+        deltas, usage = -correlations, codes.sum(axis=0)
+        overlap = codes.T @ codes.toarray()
+        by_decoder = weighted_sums(codes, centred, workers, (overlap, decoder))
+        by_decoder *= -self.damping
+        return (
+            weighted_sums(deltas, inputs * self.damping, workers),
+            deltas.sum(axis=0)[:, None],
+            by_decoder,
+            (usage @ decoder - centred.column_sums())[None] * self.damping,
+            usage[:, None],
+            errors.sum(),
+            firing_counts(codes),
         )

@@ -28,6 +28,7 @@ from skufldl._core.data.rows import Rows
 from skufldl._core.kernels.sparse_products import times
 from skufldl._core.networks.layers import Weights
 from skufldl._core.pca import SAMPLE_ROWS
+from skufldl._core.sparse_block import SparseBlock
 from skufldl._core.topk.network import count_firings
 from skufldl._core.topk.selection import RowTopK
 
@@ -38,15 +39,22 @@ PARAMETERS = "decoder", "offset", "gain", "bias", "axis_gain", "centre"
 _INITIAL_NOISE = 0.6
 # Enough rows to find the axes.
 _AXES_ROWS = 8192
+# A sample is dense, so very wide rows are sampled more sparingly.
+_SAMPLE_ENTRIES = 2**23
 # Rotating wider rows costs more than it saves, unless there are as many latents.
 _ALWAYS_ROTATED, _MAX_ROTATED = 1024, 4096
 
 
+def _column_squares(X: Array) -> tuple[Array]:
+    if isinstance(X, SparseBlock):
+        return (X.column_squares(),)
+    return (namespace(X).sum(X * X, axis=0),)
+
+
 def _find_axes(rows: Rows, k: int) -> TopKState:
     """Return the axes in columns, unless there are too many, and each one's damping."""
-    xp = namespace(rows.data)
-    if rows.data.shape[1] > min(max(k, _ALWAYS_ROTATED), _MAX_ROTATED):
-        (squares,), found = rows.sum(lambda X: (xp.sum(X * X, axis=0),)), {}
+    if rows.width > min(max(k, _ALWAYS_ROTATED), _MAX_ROTATED):
+        (squares,), found = rows.sparsely().sum(_column_squares), {}
     else:
         squares, axes = eigh(rows.sum(lambda X: (X.T @ X,))[0])
         found = {"axes": axes}
@@ -63,7 +71,8 @@ def initial_state(
 ) -> TopKState:
     """Start each atom near a row, and the encoder as the decoder's transpose."""
     frame = _find_axes(rows.sample(_AXES_ROWS, rng), k)
-    sample = rows.sample(max(k, SAMPLE_ROWS), rng).gather()
+    n_rows = min(SAMPLE_ROWS, _SAMPLE_ENTRIES // rows.width)
+    sample = rows.sample(max(k, n_rows), rng).gather()
     xp, axes = namespace(sample), frame.get("axes")
     sample = rotate(axes, sample)
     chosen = pick_rows(sample, k, rng) * frame["damping"]

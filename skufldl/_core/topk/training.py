@@ -1,6 +1,7 @@
 """Train a top-k autoencoder on standardised float32 rows, by RMSProp."""
 
 import math
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -16,7 +17,7 @@ from skufldl._core.arrays import (
     to_numpy,
     unit_rows,
 )
-from skufldl._core.atoms import RESAMPLING_ROWS, Resampling
+from skufldl._core.atoms import Resampling, rows_to_resample
 from skufldl._core.data.rows import Rows
 from skufldl._core.minibatch import MiniBatchTrainer
 from skufldl._core.networks.layers import Weights
@@ -82,7 +83,8 @@ class TopKTrainer(MiniBatchTrainer[TopKState]):
 
     def learn(self, rows: Rows, batch_size: int, options: FitOptions) -> bool:
         """Train until the error of held-out rows settles; tell whether it did."""
-        rows = rows.prepared(partial(rotate, self.state.get("axes")))
+        if (axes := self.state.get("axes")) is not None:
+            rows = replace(rows.prepared(partial(rotate, axes)), is_very_sparse=False)
         rows, n = rows.for_visits(options.max_iter * batch_size), len(rows)
         n_held = min(_MAX_HELD_OUT, int(_HELD_OUT_SHARE * n)) if options.tol else 0
         held_out = self._rng.choice(n, n_held, replace=False)
@@ -148,9 +150,7 @@ class TopKTrainer(MiniBatchTrainer[TopKState]):
         patience = _PATIENCE * len(firings) / self._selection.count
         silent = self.idle_rows > max(patience, _SILENT_SHARE * m * self.n_steps)
         if self.n_steps % _STEPS_PER_REVIVAL == 0 and silent.any():
-            sample = batch.sample(
-                max(RESAMPLING_ROWS, silent.sum()), self._rng
-            ).gather()
+            sample = rows_to_resample(batch, silent, self._rng)
             residual = self._network().forward(sample)[2]
             self._revive(Resampling(silent, residual, sample * state["damping"]))
 

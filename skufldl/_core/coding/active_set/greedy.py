@@ -18,12 +18,29 @@ from skufldl._core.kernels.simd import (
     number_of,
     numbered,
     store,
+    total,
 )
 from skufldl._core.kernels.step import step
 
 _ZERO, _FAR = np.float32(0), np.float32(1e30)
+# Learning loses nothing while no coefficient is off by more than this share of alpha.
+_TOLERANCE = 0.1
+# With no penalty, tolerances follow this share of a row's mean absolute
+# correlation instead. Tuned for time on non-negative factorisations of images and text.
+UNPENALISED_SCALE = 0.02
 # The rows of a row's working state.
 CORRELATIONS, LOWEST, HIGHEST, CODE = range(4)
+
+
+@step
+def typical_threshold(alphas: np.ndarray, inverse_norms: np.ndarray) -> float:
+    """Return the geometric mean of the thresholds, which no odd atom can sway."""
+    logs, count = 0.0, 0
+    for j in range(len(alphas)):
+        if alphas[j] > 0 and inverse_norms[j] > 0:
+            logs += np.log(alphas[j] * inverse_norms[j])
+            count += 1
+    return np.exp(logs / count) if count else 0.0
 
 
 @step
@@ -112,9 +129,8 @@ def greedy_codes(
     gram: np.ndarray,
     correlations: np.ndarray,
     inverse_norms: np.ndarray,
-    alpha: float,
+    alphas: np.ndarray,
     positive: bool,
-    tolerance: float,
     codes: tuple[np.ndarray, np.ndarray, np.ndarray],
 ) -> None:
     """Write each row's approximate code to the three arrays of a CSR matrix."""
@@ -124,11 +140,15 @@ def greedy_codes(
     for j in range(k):
         # Padding would tie with an atom that just moved, and rounding would choose.
         thresholds[j] = (
-            min(alpha * inverse_norms[j], _FAR) if inverse_norms[j] else _FAR
+            min(alphas[j] * inverse_norms[j], _FAR) if inverse_norms[j] else _FAR
         )
+    typical = typical_threshold(alphas, inverse_norms)
     for row in range(len(correlations)):
+        sizes = filled(_ZERO)
         for j in range(0, k, SINGLES):
             store(state, (CORRELATIONS, j), load(correlations, (row, j)))
+            sizes += abs(load(correlations, (row, j)))
+        tolerance = _TOLERANCE * (typical or UNPENALISED_SCALE * total(sizes) / k)
         n = descend(gram, thresholds, positive, tolerance, state, moved)
         for atom in moved[:n]:
             if state[CODE, atom] != 0:

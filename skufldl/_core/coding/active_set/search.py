@@ -5,12 +5,26 @@ Each round finds the atoms that violate optimality, and adds the worst of them.
 
 import numpy as np
 
-from skufldl._core.coding.active_set.greedy import CODE, CORRELATIONS, descend
+from skufldl._core.coding.active_set.greedy import (
+    CODE,
+    CORRELATIONS,
+    UNPENALISED_SCALE,
+    descend,
+    typical_threshold,
+)
+from skufldl._core.coding.active_set.least_error import (
+    REMAINING,
+    guess_atoms,
+    most_useful_atom,
+    rule_out,
+)
 from skufldl._core.coding.active_set.steps import (
     HUGE,
+    ROUNDING,
     Row,
     add_atom,
     correlation,
+    start_from_atoms,
     start_from_guess,
     threshold,
 )
@@ -32,8 +46,8 @@ from skufldl._core.kernels.simd import (
 )
 from skufldl._core.kernels.step import step
 
-# Violations below this share of a row's mean absolute correlation are rounding.
-_ROUNDING = 1e-11
+# How the next atom is picked.
+LASSO, CORRELATION, LEAST_ERROR = range(3)
 # A generous bound on single precision's rounding, for each unit that is summed.
 _SCREEN_ROUNDING = 2e-6
 # Greedy descent is cheaper than exact steps down to this share of the threshold. This
@@ -60,10 +74,10 @@ def _gain(correlations: np.ndarray) -> float:
 
 
 @step
-def _to_single(row: Row, single: np.ndarray) -> None:
+def _to_single(row: Row, single: np.ndarray, is_lasso: bool) -> None:
     for j in range(single.shape[1]):
         single[_CORRELATIONS, j] = correlation(row, j)
-    for j in range(single.shape[1] if row.alpha else 0):
+    for j in range(single.shape[1] if is_lasso else 0):
         single[_THRESHOLDS, j] = threshold(row, j)
 
 
@@ -164,6 +178,7 @@ def _fill_partial_gram(
     for j in range(n_atoms):
         gram[atom, j] *= inverse_norms[j]
         single_gram[atom, j] = gram[j, atom] = gram[atom, j]
+    single_gram[atom, atom] = gram[atom, atom] = 1  # A ridge adds to it.
 
 
 @step
@@ -185,7 +200,8 @@ def pursue(
     single_gram: np.ndarray,
     columns: np.ndarray,
     seen: np.ndarray,
-    alpha: float,
+    rule: int,
+    alphas: np.ndarray,
     positive: bool,
     max_active: np.ndarray,
     to_explain: np.ndarray,
@@ -194,8 +210,8 @@ def pursue(
 ) -> None:
     """Write each row's code to the three arrays of a CSR matrix.
 
-    An `alpha` above zero gives the lasso. Zero gives matching pursuit, which ends when
-    a row has `max_active` atoms or its code explains `to_explain` of its square.
+    The lasso has one of `alphas` for each atom. Each other `rule` is a pursuit, which
+    ends at `max_active` atoms, or when a code explains `to_explain` of a row's square.
     `needs_float64` is set for the rows that need their correlations in float64.
 
     `correlations`, `gram` and its float32 copy are of the atoms scaled to unit norm,
@@ -204,26 +220,37 @@ def pursue(
     scratch, filled from the atoms' `columns`.
     """
     (n_rows, k), (out_values, out_atoms, starts) = correlations.shape, codes
-    is_lasso, has_holes, capacity = alpha > 0, len(seen) > 0, max_active.max()
+    is_lasso, has_holes, capacity = rule == LASSO, len(seen) > 0, max_active.max()
     width, share = padded(capacity), _RUNNER_UP if is_lasso else 1.0
     root, atoms = aligned_zeros(width, width, np.float64), np.zeros(capacity, np.uint32)
     vectors = aligned_zeros(4, width, np.float64)
     signs, values, scratch, coordinates = vectors[0], vectors[1], vectors[2], vectors[3]
     single, guess = aligned_zeros(3, k, np.float32), aligned_zeros(4, k, np.float32)
     candidates = np.zeros(2 * k + 1, np.uint32)
-    typical_inverse = inverse_norms.sum() / max(np.count_nonzero(inverse_norms), 1)
+    basis = aligned_zeros(capacity * (rule == LEAST_ERROR), k, np.float32)
+    distances, typical = np.empty((3, k)), typical_threshold(alphas, inverse_norms[0])
 
     for number in range(n_rows):
-        inverse, n = inverse_norms[number if has_holes else 0], 0
+        inverse, n, n_measured = inverse_norms[number if has_holes else 0], 0, 0
         gain = _gain(correlations[number])
-        row = Row(
-            correlations[number], inverse, gain, min(alpha * gain, 1 / _TINY), positive
-        )
-        _to_single(row, single)
-        if is_lasso and not has_holes:
+        row = Row(correlations[number], inverse, gain, alphas, positive)
+        _to_single(row, single, is_lasso)
+        if rule == LEAST_ERROR and not (has_holes or positive):
+            for j in range(0, k, SINGLES):
+                store(guess, (REMAINING, j), load(single, (_CORRELATIONS, j)))
+            wanted = to_explain[number] * gain * gain if len(to_explain) else HUGE
+            count = guess_atoms(
+                single_gram, max_active[number], wanted, guess, basis, candidates
+            )
+            n = start_from_atoms(
+                gram, row, candidates[:count], root, atoms, values, scratch
+            )
+        elif is_lasso and not has_holes:
             for j in range(0, k, SINGLES):
                 store(guess, (CORRELATIONS, j), load(single, (_CORRELATIONS, j)))
-            tolerance = _GUESS_TOLERANCE * row.alpha * typical_inverse
+            tolerance = _GUESS_TOLERANCE * (
+                min(typical * gain, HUGE) or UNPENALISED_SCALE
+            )
             count = descend(
                 single_gram, single[_THRESHOLDS], positive, tolerance, guess, candidates
             )
@@ -241,16 +268,22 @@ def pursue(
                 len(to_explain) and explained >= to_explain[number]
             ):
                 break
-            count = _screen(
-                single_gram, single, positive, atoms, values, n, share, candidates
-            )
+            if rule == LEAST_ERROR:
+                best = most_useful_atom(
+                    gram, row, root, atoms, values, n, n_measured, distances
+                )
+                candidates[0], count, n_measured = max(best, 0), int(best >= 0), n
+            else:
+                count = _screen(
+                    single_gram, single, positive, atoms, values, n, share, candidates
+                )
             worst = 0.0
             for i in range(count if count > 1 and not is_lasso else 0):
                 violation, _ = _violation(gram, row, atoms, values, n, candidates[i])
                 if violation > worst:
                     worst = violation
                     candidates[0], candidates[i] = candidates[i], candidates[0]
-            improved, cutoff = False, _ROUNDING
+            improved, cutoff = False, ROUNDING
             for i in range(count if is_lasso else min(count, 1)):
                 atom = candidates[i]
                 violation, sign = _violation(gram, row, atoms, values, n, atom)
@@ -266,8 +299,12 @@ def pursue(
                 )  # fmt: skip
                 if added and not improved:
                     improved, cutoff = True, max(cutoff, _RUNNER_UP * violation)
-            if not improved:
+            if not improved and (rule != LEAST_ERROR or not count or not n):
                 break
+            if not improved:  # It was too near the span. A farther one may still help.
+                rule_out(distances, candidates[0])
+            elif n != n_measured + 1:  # Dropping an atom rotates `root`.
+                n_measured = 0
 
         needs_float64[number] = _needs_float64(row, atoms, values, n)
         first = starts[number]

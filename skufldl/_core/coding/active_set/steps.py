@@ -30,6 +30,8 @@ _DEPENDENT = 1e-10
 _CLEARLY_INDEPENDENT = 1e-2
 # A guessed atom this close to the span is left for the careful step to add.
 _NEARLY_DEPENDENT = 1e-6
+# Violations below this share of a row's mean absolute correlation are rounding.
+ROUNDING = 1e-11
 # Stands in for infinity, which fast maths does not allow.
 HUGE = 1e15
 _ZERO = np.float64(0)
@@ -41,7 +43,7 @@ class Row(NamedTuple):
     correlations: np.ndarray  # With the unit atoms, before `gain`.
     inverse_norms: np.ndarray
     gain: float
-    alpha: float  # After `gain`.
+    alphas: np.ndarray  # One for each atom, before `gain`.
     positive: bool
 
 
@@ -52,7 +54,7 @@ def correlation(row: Row, atom: int) -> float:
 
 @step
 def threshold(row: Row, atom: int) -> float:
-    return min(row.alpha * row.inverse_norms[atom], HUGE)
+    return min(row.alphas[atom] * row.inverse_norms[atom] * row.gain, HUGE)
 
 
 @step
@@ -98,7 +100,7 @@ def _project(
     """
     for i in range(n):
         scratch[i] = gram[atom, atoms[i]]
-    distance = gram[atom, atom] - _solve(root, n, is_triangular, scratch, coordinates)
+    distance = 1.0 - _solve(root, n, is_triangular, scratch, coordinates)
     squares = filled(_ZERO)
     for j in range(0, n if distance < _CLEARLY_INDEPENDENT else 0, DOUBLES):
         squares += load(coordinates, j) * load(coordinates, j)
@@ -145,6 +147,45 @@ def _drop(
 
 
 @step
+def _activate(
+    gram: np.ndarray,
+    root: np.ndarray,
+    atoms: np.ndarray,
+    n: int,
+    atom: int,
+    scratch: np.ndarray,
+    coordinates: np.ndarray,
+) -> bool:
+    """Extend a triangular `root` by an atom, if that is clear of the active span."""
+    distance, least = _project(gram, root, atoms, n, True, atom, scratch, coordinates)
+    if distance <= max(least, _NEARLY_DEPENDENT):
+        return False
+    _extend(root, n, coordinates, distance)
+    atoms[n] = atom
+    return True
+
+
+@step
+def start_from_atoms(
+    gram: np.ndarray,
+    row: Row,
+    chosen: np.ndarray,
+    root: np.ndarray,
+    atoms: np.ndarray,
+    values: np.ndarray,
+    scratch: np.ndarray,
+) -> int:
+    """Activate the `chosen` atoms, with their least-squares values."""
+    n = 0
+    for atom in chosen:
+        n += _activate(gram, root, atoms, n, atom, scratch, values)
+    for i in range(n):
+        scratch[i] = correlation(row, atoms[i])
+    _solve(root, n, True, scratch, values)
+    return n
+
+
+@step
 def start_from_guess(
     gram: np.ndarray,
     row: Row,
@@ -160,13 +201,8 @@ def start_from_guess(
     n = 0
     for atom in guessed:
         if guess[atom] != 0 and n < len(atoms) - 1:
-            distance, least = _project(
-                gram, root, atoms, n, True, atom, scratch, values
-            )
-            if distance > max(least, _NEARLY_DEPENDENT):
-                _extend(root, n, values, distance)
-                atoms[n], signs[n] = atom, 1.0 if guess[atom] > 0 else -1.0
-                n += 1
+            signs[n] = 1.0 if guess[atom] > 0 else -1.0
+            n += _activate(gram, root, atoms, n, atom, scratch, values)
         guess[atom] = 0  # It may be listed twice.
     while True:
         for i in range(n):
