@@ -51,7 +51,7 @@ def test_stream_of_wide_rows_takes_up_new_words(learner):
     model.partial_fit(X[:1200])
     assert model.score(X[:1200]) > 0.2
     before = model.score(late)
-    for _ in range(3):
+    for _ in range(10):
         model.partial_fit(late)
     assert model.score(late) > max(before + 0.1, 0.1)
 

@@ -26,7 +26,7 @@ def is_very_sparse(X: Any) -> bool:
         return bool(sums @ sums / X.shape[0] < _MAX_MEAN_SHARE * (values @ values))
 
 
-def worth_keeping_only(is_used: np.ndarray) -> np.ndarray | None:
+def worth_keeping_only(is_used: Any) -> np.ndarray | None:
     """Return the numbers of the marked columns, if dropping the others saves much."""
     is_worth = 0 < np.count_nonzero(is_used) <= _MAX_USED_SHARE * len(is_used)
     return np.flatnonzero(is_used) if is_worth and len(is_used) >= WIDE else None

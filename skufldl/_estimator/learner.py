@@ -223,7 +223,7 @@ class Learner(
         """
         n_public = sum(axes == "kd" for axes in self._weight_names.values())
         width = copies * request.rows.width + grams * k
-        is_double = float_dtype(request.rows.data) == np.float64
+        is_double = float_dtype(request.rows.data) is np.float64
         width += n_public * (1 + is_double) * self.n_features_in_
         what = f"Training {k:,} components of {self.n_features_in_:,} values"
         remedy = "lower n_components, or give it fewer columns"
@@ -258,7 +258,8 @@ class Learner(
             columns = used_columns(request, list(weights.values()))
         if columns is not None:
             request = narrowed(request, columns)
-            vars(self).update({n: w.take(columns, axis=-1) for n, w in weights.items()})
+            for name, part in weights.items():
+                setattr(self, name, part.take(columns, axis=-1))
         variance = request.units.scale**2
         options = request.options._replace(
             report=lambda objective: report(objective.scaled(variance))

@@ -88,7 +88,11 @@ class SavingMixin:
             )
         for number in range(saved_format, FORMAT):
             _MIGRATIONS[number](state)
-        for name, parameter in inspect.signature(type(self)).parameters.items():
-            if parameter.default is not parameter.empty:
-                state.setdefault(name, parameter.default)
-        vars(self).update(state)
+        lacking = {
+            name: parameter.default
+            for name, parameter in inspect.signature(type(self)).parameters.items()
+            if name not in state and parameter.default is not parameter.empty
+        }
+        if "_fitted_with" in state:  # Or they would count as set after `fit`.
+            state["_fitted_with"] = settings_in(lacking) | state["_fitted_with"]
+        vars(self).update(state | lacking)

@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -117,7 +117,9 @@ def check_width(X: Array, width: int, what: str) -> None:
         raise ValueError(f"X has {X.shape[1]} columns, but there are {width} {what}.")
 
 
-def check_on_host(X: Array, in_use: dict[str, bool], settings: dict[str, Any]) -> None:
+def check_on_host(
+    X: Array, in_use: dict[str, bool], settings: Mapping[str, Any]
+) -> None:
     """Refuse an array on a device if a setting is `in_use` that needs NumPy."""
     for name, is_used in in_use.items():
         if is_used and is_on_device(X):

@@ -288,8 +288,10 @@ class Coder(StreamingLearner):
 
     def _rows_to_code(self, rows: Rows) -> Rows:
         rows = self._centred(rows)
-        return rows.sparsely(
-            rows.is_very_sparse and self._coding_penalty().takes_sparse_rows
+        return (
+            rows.sparsely(self._coding_penalty().takes_sparse_rows)
+            if rows.is_very_sparse
+            else rows
         )
 
     def _transform(self, rows: Rows) -> Array:

@@ -81,7 +81,7 @@ class SparseCoder(Coder):
         them, `tol` does not act before the exercise's 200 updates.
     batch_size : int or "auto", default="auto"
         Rows in each mini-batch. "auto" takes 1,024, or as few as 256 where `fit` has
-        few rows and few atoms.
+        few rows and few atoms. Beyond 4,096 columns `fit` takes a row for every four.
     transform_tol : float, default=1e-4
         Bound on each row's relative duality gap in `transform`. With NumPy input
         and ``epsilon=0``, codes are exact whatever it is.
@@ -206,7 +206,7 @@ class SparseCoder(Coder):
             )
 
     def _refuse_dictionary_as_count(self) -> None:
-        if np.ndim(self.n_components) == 2:
+        if np.asarray(self.n_components).ndim == 2:
             raise ValueError(
                 "SparseCoder's first argument is n_components, not a dictionary. To "
                 "code against given atoms, call skufldl.sparse_encode(X, D), or fit "

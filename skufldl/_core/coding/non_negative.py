@@ -112,7 +112,7 @@ def _descend(
     code_gram += kept * memory.get("code_gram", 0)
     shares = np.broadcast_arrays(relaxation, kept, -relaxation * multipliers)
     weights = np.stack(shares, axis=1).astype(np.float32)
-    earlier = memory.get("correlations", batch.correlations)
+    earlier: Array = memory.get("correlations", batch.correlations)
     terms, moved = (batch.correlations, earlier, dictionary), np.empty_like(dictionary)
     panels = spans(0, dictionary.shape[1], PANEL_FEATURES)
     sweep = partial(_sweep, code_gram, terms, weights, moved)

@@ -7,11 +7,11 @@ import numpy as np
 
 from skufldl._core.arrays import (
     Array,
-    as_float64,
     cast,
     namespace,
     row_dots,
     squared_norm,
+    squared_row_norms,
     stack_rows,
     to_csr,
     to_dense,
@@ -54,7 +54,7 @@ def row_errors(rows: Rows, dictionary: Array) -> Callable[[Array, Array], Array]
         X, codes = cast(X, dictionary.dtype), cast(codes, dictionary.dtype)
         if gram is not None:
             return errors_and_correlations(X, codes, dictionary, gram)[0]
-        return row_dots(residuals := residuals_of(X, codes, dictionary), residuals)
+        return squared_row_norms(residuals_of(X, codes, dictionary))
 
     return errors
 
@@ -80,7 +80,7 @@ def coding_objective(
 
     def sums(X: Array) -> Sums:
         codes = cast(encode(X), dictionary.dtype)
-        return namespace(X).sum(as_float64(errors(X, codes))), penalty.total(codes)
+        return namespace(X).sum(errors(X, codes)), penalty.total(codes)
 
     width = dictionary.shape[0] * penalty.entries_per_atom
     error, total = rows.sum(sums, width, CODING_BLOCK_ROWS)

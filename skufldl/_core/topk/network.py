@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from skufldl._core.arrays import Array, as_float64, namespace, squared_norm
+from skufldl._core.arrays import Array, namespace, squared_norm
 from skufldl._core.coding.objective import row_errors
 from skufldl._core.data.rows import Rows, Sums
 from skufldl._core.kernels.sparse_products import by_latent, times
@@ -38,7 +38,7 @@ def mean_error(rows: Rows, weights: Weights, selection: RowTopK) -> float:
     errors = block_errors(rows := rows.sparsely(), weights, selection)
 
     def sums(X: Array) -> Sums:
-        return (namespace(X).sum(as_float64(errors(X))),)
+        return (namespace(X).sum(errors(X)),)
 
     (error,) = rows.sum(sums, weights.encoder.shape[0], _BLOCK_ROWS)
     return float(error) / (2 * len(rows))

@@ -32,7 +32,9 @@ _ZERO, _ONE = np.float32(0), np.float32(1)
 
 
 @step
-def _orthogonalise(gram: np.ndarray, basis: np.ndarray, n: int, atom: int) -> None:
+def _orthogonalise(
+    gram: np.ndarray, basis: np.ndarray, n: int, atom: np.uint32
+) -> None:
     """Put in ``basis[n]`` the correlations of an atom's part outside the basis."""
     last = len(gram) - SINGLES  # Vectors past the end overlap the ones before.
     for band in range(0, len(gram), 4 * SINGLES):
