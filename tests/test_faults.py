@@ -103,7 +103,7 @@ MULTIPLY = """
 import numpy, scipy.sparse
 from skufldl._core.kernels.sparse_products import times
 def multiply():
-    return times(scipy.sparse.eye_array(2, format="csr"), numpy.ones((2, 8))).sum()
+    return times(scipy.sparse.eye_array(2, 9, format="csr"), numpy.ones((9, 8))).sum()
 """
 
 

@@ -333,7 +333,8 @@ class Learner(
         if not reset:
             self._check_library(X, method)
         check_on_host(X, self._host_only_options(), vars(self))
-        return open_rows(X, self.n_jobs, learns=method == "partial_fit")
+        # A stream learns from its earlier rows too, so one row may be much work.
+        return open_rows(X, self.n_jobs, few_rows=int(method != "partial_fit"))
 
     @abstractmethod
     def _remedy_for_triviality(self) -> str:

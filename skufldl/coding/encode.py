@@ -6,7 +6,7 @@ from typing import Any
 from array_api_compat import is_dask_array
 
 from skufldl._core.arrays import Array, beside, cast, float_dtype
-from skufldl._core.coding.objective import encode_rows
+from skufldl._core.coding.objective import CODING_BLOCK_ROWS, encode_rows
 from skufldl._core.data.open import open_rows
 from skufldl._estimator.base import warn_of_gaps
 from skufldl._estimator.lazy import map_rows, stand_in
@@ -97,8 +97,10 @@ def _encode(
     check_on_host(X, in_use, problem._asdict() | {"sparse_output": sparse_output})
     penalty, k = problem.penalty(atoms.shape[0]), atoms.shape[0]
     atoms = cast(beside(X, atoms), float_dtype(X))
+    # One block, and few atoms: holding BLAS's threads would cost a fifth of the time.
+    few_rows = CODING_BLOCK_ROWS * (n_jobs is None and k <= CODING_BLOCK_ROWS)
     with (
-        open_rows(X, n_jobs) as rows,
+        open_rows(X, n_jobs, few_rows=few_rows) as rows,
         warn_of_gaps("sparse_encode", FLOAT32_GAP) as gaps,
     ):
         solve = partial(penalty.solver(atoms, rows.workers, FLOAT32_GAP), on_miss=gaps)

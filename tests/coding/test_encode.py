@@ -54,6 +54,8 @@ def test_pursuit_adds_the_atom_that_lowers_the_error_most(seed):
     X[:3][rng.random((3, 16)) < 0.2] = np.nan
     expected = [least_error_code(x, D, 6) for x in X]
     assert_allclose(sparse_encode(X, D, n_nonzero_coefs=6), expected, atol=1e-8)
+    codes = sparse_encode(X.astype("f4"), D, n_nonzero_coefs=6)
+    assert_allclose(codes, expected, atol=1e-3)
 
 
 @pytest.mark.parametrize("pursuit", ["least_error", "correlation"])

@@ -7,10 +7,11 @@ from skufldl._core.data.threads import start_workers
 from skufldl._core.kernels.sparse_products import sum_products, times
 
 
+@pytest.mark.parametrize("density", [0.2, 0.6])
 @pytest.mark.parametrize(("k", "d"), [(1, 1), (7, 13), (50, 203)])
-def test_sums_equal_dense_products_on_any_number_of_threads(k, d):
+def test_sums_equal_dense_products_on_any_number_of_threads(k, d, density):
     rng = np.random.default_rng(k)
-    codes = rng.standard_normal((900, k)) * (rng.random((900, k)) < 0.4)
+    codes = rng.standard_normal((900, k)) * (rng.random((900, k)) < density)
     rows = rng.standard_normal((900, d))
     parts = slice(500), slice(500, None)
     blocks = [(sparse.csr_array(codes[part]), rows[part]) for part in parts]

@@ -11,12 +11,12 @@ from skufldl._core.data.threads import ONE_THREAD, start_workers
 
 
 @contextmanager
-def open_rows(X: Array, n_jobs: int | None, *, learns: bool = False) -> Iterator[Rows]:
+def open_rows(X: Array, n_jobs: int | None, *, few_rows: int = 1) -> Iterator[Rows]:
     """Provide the rows of `X`, with threads to run passes over them.
 
-    One row gets none, which saves time, unless the caller `learns` from others too.
+    Up to `few_rows` get none, which saves time.
     """
-    if on_host(X) and X.shape[0] == 1 and not learns:
+    if on_host(X) and X.shape[0] <= few_rows:
         yield Rows(X, ONE_THREAD)
         return
     with start_workers(n_jobs if on_host(X) else 1) as workers, full_precision(X):

@@ -69,11 +69,13 @@ def guess_atoms(
     state: np.ndarray,
     basis: np.ndarray,
     chosen: np.ndarray,
+    coordinates: np.ndarray,
 ) -> int:
     """List a row's atoms for as long as float32 can tell them; return their number.
 
     ``state[REMAINING]`` starts as the row's correlations. `basis` gets those of the
-    chosen atoms once they are orthonormal, by a pivoted Cholesky factorisation.
+    chosen atoms once they are orthonormal, by a pivoted Cholesky factorisation, and
+    `coordinates` the row's along them.
     """
     k, gains, best = len(gram), state[_SCRATCH], filled(_ZERO)
     low_bits = bits_to_number(k)
@@ -89,11 +91,12 @@ def guess_atoms(
         if to_explain <= 0 or gain < _LEAST_GAIN or distance < _LEAST_DISTANCE:
             return n
         to_explain -= gain
+        scale, best = _ONE / np.sqrt(distance), filled(_ZERO)
+        coordinates[n] = coordinate = scale * state[REMAINING, atom]
         if n + 1 == count or to_explain <= 0:
+            basis[n, atom] = distance * scale
             return n + 1
         _orthogonalise(gram, basis, n, atom)
-        scale, best = _ONE / np.sqrt(distance), filled(_ZERO)
-        coordinate = scale * state[REMAINING, atom]
         for j in range(0, k, SINGLES):
             direction = scale * load(basis, (n, j))
             remaining = load(state, (REMAINING, j)) - coordinate * direction
@@ -104,6 +107,19 @@ def guess_atoms(
             store(gains, j, remaining * remaining / larger(distances, _SINGLE_FLOOR))
             best = larger(load(gains, j), best)
     return count
+
+
+@step
+def back_substitute(
+    basis: np.ndarray, chosen: np.ndarray, atoms: np.ndarray, values: np.ndarray
+) -> int:
+    """Turn the coordinates that `guess_atoms` left in `values` into a code."""
+    for i in range(len(chosen) - 1, -1, -1):
+        atoms[i], remaining = chosen[i], values[i]
+        for j in range(i + 1, len(chosen)):
+            remaining -= basis[i, chosen[j]] * values[j]
+        values[i] = remaining / basis[i, chosen[i]]
+    return len(chosen)
 
 
 @step

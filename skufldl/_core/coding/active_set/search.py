@@ -14,6 +14,7 @@ from skufldl._core.coding.active_set.greedy import (
 )
 from skufldl._core.coding.active_set.least_error import (
     REMAINING,
+    back_substitute,
     guess_atoms,
     most_useful_atom,
     rule_out,
@@ -240,11 +241,20 @@ def pursue(
                 store(guess, (REMAINING, j), load(single, (_CORRELATIONS, j)))
             wanted = to_explain[number] * gain * gain if len(to_explain) else HUGE
             count = guess_atoms(
-                single_gram, max_active[number], wanted, guess, basis, candidates
+                single_gram,
+                max_active[number],
+                wanted,
+                guess,
+                basis,
+                candidates,
+                values,
             )
-            n = start_from_atoms(
-                gram, row, candidates[:count], root, atoms, values, scratch
-            )
+            chosen = candidates[:count]
+            # Float32 correlations hold no more digits than the guess has found.
+            if count == max_active[number] and correlations.itemsize == 4:
+                n = back_substitute(basis, chosen, atoms, values)
+            else:
+                n = start_from_atoms(gram, row, chosen, root, atoms, values, scratch)
         elif is_lasso and not has_holes:
             for j in range(0, k, SINGLES):
                 store(guess, (CORRELATIONS, j), load(single, (_CORRELATIONS, j)))
