@@ -71,9 +71,10 @@ FACTORISATIONS = [
     Case("MNIST", 20_000, 25, budget=200),
     Case("words", 50_000, 32, budget=200),
 ]
+# The setting is alpha, near what "auto" gives.
 PARTS = [
-    Case(FASHION, 20_000, 128, 12, budget=50_000),
-    Case("MNIST", 20_000, 256, 16, budget=50_000),
+    Case(FASHION, 20_000, 128, 0.45, budget=100_000),
+    Case("MNIST", 20_000, 256, 0.33, budget=100_000),
 ]
 WIDE_TEXT = [Case("words and pairs", 100_000, 64, 4, budget=8192)]
 MAPS = [

@@ -27,14 +27,12 @@ _SCORED_ROWS = 2000
 _encode = partial(sparse_encode, sparse_output=True)
 
 
-def _alpha_for(X, D, n_nonzero, positive):
+def _alpha_for(X, D, n_nonzero):
     """Lower alpha until codes have about that many non-zeros."""
     X = scoring.dense(X[:100])
     alpha, factor = float(np.abs(X @ D.T).max(axis=1).mean()), 1.5
     for _ in range(3):
-        while _encode(X, D, alpha=alpha / factor, positive_code=positive).nnz < (
-            n_nonzero * len(X)
-        ):
+        while _encode(X, D, alpha=alpha / factor).nnz < n_nonzero * len(X):
             alpha /= factor
         factor **= 0.3
     return alpha
@@ -53,15 +51,15 @@ def held_out_loss(X, D, alpha, positive):
 
 
 @cache
-def _problem(case, folder, positive=False):
+def _problem(case, folder):
     """Return a briefly learned dictionary, and the alpha that suits the case."""
     n_rows = min(max(case.n_rows, 4 * case.k), 50_000)
     X, held_out = case._replace(n_rows=n_rows).rows(folder, seed=99)
-    model = learner(case.k, positive, random_state=0, warm_start=True)
+    model = learner(case.k, False, random_state=0, warm_start=True)
     with warnings.catch_warnings(action="ignore"):
-        for n_steps in (1, 10, 20) if positive else (0, 10, 20):
+        for n_steps in (0, 10, 20):
             D = model.set_params(max_iter=n_steps).fit(X).components_
-            model.set_params(alpha=_alpha_for(held_out, D, case.setting, positive))
+            model.set_params(alpha=_alpha_for(held_out, D, case.setting))
     return D, model.alpha
 
 
@@ -125,7 +123,7 @@ def omp(case, folder, seeds):
 
 def dictionary(case, folder, seeds, with_defaults=False, positive=False):
     """Race to what SPAMS reaches after coding `case.budget` rows."""
-    alpha = _problem(case, folder, positive)[1]
+    alpha = case.setting if positive else _problem(case, folder)[1]
     peers, ladders = {"SPAMS, defaults": ()} if with_defaults else {}, {}
     for seed in seeds:
         X, held_out = case.rows(folder, seed)
@@ -147,13 +145,14 @@ def dictionary(case, folder, seeds, with_defaults=False, positive=False):
             theirs = [peer(settings, case.budget // share) for share in shares]
             theirs.append(finals.get(settings) or peer(settings, case.budget))
             with warnings.catch_warnings(action="ignore"):
-                ours = ladders.setdefault(name, Ladder(6)).climb(
+                ours = ladders.setdefault(name, Ladder(2)).climb(
                     fitting(model, X),
                     lambda model, loss=loss: loss(model.components_),
                     theirs[-1].loss,
                     patience=theirs[-1].seconds,
                 )
-            label = case.label(X, f"{case.setting} non-zeros")
+            detail = f"alpha = {alpha}" if positive else f"{case.setting} non-zeros"
+            label = case.label(X, detail)
             yield finish(label, name, theirs, ours, theirs[-1].loss)
 
 

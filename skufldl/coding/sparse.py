@@ -8,7 +8,7 @@ import numpy as np
 from skufldl._core.arrays import Array, at_most, squared_norm, zero_missing
 from skufldl._core.coding.groups import Groups
 from skufldl._core.coding.learning import Strategy
-from skufldl._core.coding.non_negative import NonNegative
+from skufldl._core.coding.non_negative import non_negative_strategy
 from skufldl._core.coding.penalties import GroupL2, Penalty
 from skufldl._core.data.rows import Rows
 from skufldl._estimator.parameters import check_option
@@ -255,7 +255,10 @@ class SparseCoder(Coder):
         return self._problem._replace(alpha=alpha).penalty(n_atoms)
 
     def _strategy(self, penalty: Penalty) -> Strategy:
-        return (NonNegative if self.positive_dict else Strategy)(penalty)
+        if not self.positive_dict:
+            return Strategy(penalty)
+        is_sparse = self._problem.is_pursuit or np.any(self.alpha_)
+        return non_negative_strategy(penalty, is_factorisation=not is_sparse)
 
     def _fit(self, request: FitRequest) -> tuple[bool, dict[str, Any]]:
         if self.positive_dict and self.positive_code and self.max_iter:

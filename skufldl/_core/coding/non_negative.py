@@ -1,6 +1,5 @@
 """Learn atoms that may not be negative, by HALS on running sums (Cichocki 2009)."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -9,6 +8,7 @@ from scipy import linalg
 
 from skufldl._core.arrays import Array, row_dots, spans, unit_rows, zero_missing
 from skufldl._core.coding.learning import Strategy, atoms_from_rows
+from skufldl._core.coding.penalties import Penalty
 from skufldl._core.coding.solvers import Encode
 from skufldl._core.coding.updates import Statistics, Update
 from skufldl._core.data.rows import Rows, Sums
@@ -22,8 +22,11 @@ from skufldl._core.kernels.step import step
 # Old batches fade as (1 - 1/t) to this power. Clipping turns their noise into a bias,
 # so the memory goes on growing.
 _FORGETTING = 10
-# Over-relaxation, as in `updates`: with a long memory, and with none.
-_RELAXATION, _LONE_RELAXATION = 4, 1.7
+# Over-relaxation pays as far as codes follow the atoms, which they do where atoms are
+# used together. It is 1 plus these times that overlap: with a long memory, and none.
+_RELAXATION, _LONE_RELAXATION = 10, 2.5
+# Beyond this overlap, atoms would oscillate.
+_MAX_OVERLAP = 0.3
 _N_SWEEPS = 3
 # The start's subspace iterations, its spare axes, and the range of its sample's rows.
 _N_ITERATIONS, _SPARE_AXES, _SAMPLE_ROWS = 4, 8, (1024, 65_536)
@@ -97,7 +100,15 @@ def _sweep(
                 out[j, np.uint64(band + i)] = moves[j, i] - floors[j, i]
 
 
+def _overlap(batch: Statistics) -> float:
+    """Return the mean cosine between the codes of two atoms."""
+    k, inverse = len(batch.usage), np.maximum(batch.usage, _TINY) ** -0.5
+    cosines = inverse @ np.abs(batch.code_gram) @ inverse
+    return float(cosines - np.count_nonzero(batch.usage)) / max(k * (k - 1), 1)
+
+
 def _descend(
+    least_overlap: float,
     dictionary: np.ndarray,
     batch: Statistics,
     n_steps: int,
@@ -105,7 +116,8 @@ def _descend(
     workers: Workers,
 ) -> np.ndarray:
     kept = (1 - 1 / n_steps) ** _FORGETTING if memory else 0.0
-    relaxation = _LONE_RELAXATION + (_RELAXATION - _LONE_RELAXATION) * kept
+    gain = _LONE_RELAXATION + (_RELAXATION - _LONE_RELAXATION) * kept
+    relaxation = 1 + gain * min(max(_overlap(batch), least_overlap), _MAX_OVERLAP)
     # A Lagrange multiplier holds each atom's norm, and so leaves features independent.
     multipliers = np.maximum(row_dots(batch.correlations, dictionary), 0)
     code_gram = batch.code_gram + np.diag(multipliers)
@@ -124,9 +136,6 @@ def _descend(
     return unit_rows(moved)
 
 
-_HALS = Update(_descend, positive=True)
-
-
 def _leading_axes(rows: Rows, n_axes: int, rng: np.random.Generator) -> np.ndarray:
     """Return rough right singular vectors in rows, by subspace iteration."""
 
@@ -143,25 +152,38 @@ def _leading_axes(rows: Rows, n_axes: int, rng: np.random.Generator) -> np.ndarr
     return linalg.eigh(products @ axes)[1][:, : -n_axes - 1 : -1].T @ products
 
 
-def _atoms_from_axes(rows: Rows, n_atoms: int, rng: np.random.Generator) -> np.ndarray:
-    """Take the larger sign of each singular vector (Boutsidis and Gallopoulos 2008)."""
-    if 2 * n_atoms > min(rows.width, len(rows)):
-        atoms = atoms_from_rows(rows, n_atoms, rng)
-    else:
-        sample = rows.sample(int(np.clip(rows.width, *_SAMPLE_ROWS)), rng)
-        atoms = _leading_axes(sample, n_atoms, rng)
+def _larger_sign(atoms: np.ndarray) -> np.ndarray:
     return atoms * np.sign(row_dots(atoms, np.abs(atoms)))[:, None]
 
 
-@dataclass(frozen=True)
-class NonNegative(Strategy):
-    """Positive atoms overlap, so greedy codes would be too rough to learn from."""
+def _atoms_near_rows(rows: Rows, n_atoms: int, rng: np.random.Generator) -> np.ndarray:
+    return _larger_sign(atoms_from_rows(rows, n_atoms, rng))
 
-    update: Update = _HALS
-    draw_atoms: Callable[[Rows, int, np.random.Generator], Array] = _atoms_from_axes
+
+def _atoms_from_axes(rows: Rows, n_atoms: int, rng: np.random.Generator) -> np.ndarray:
+    """Start from singular vectors (Boutsidis and Gallopoulos 2008), if they are few."""
+    if 2 * n_atoms > min(rows.width, len(rows)):
+        return _atoms_near_rows(rows, n_atoms, rng)
+    sample = rows.sample(int(np.clip(rows.width, *_SAMPLE_ROWS)), rng)
+    return _larger_sign(_leading_axes(sample, n_atoms, rng))
+
+
+@dataclass(frozen=True)
+class _ExactCodes(Strategy):
+    """Positive atoms overlap, so greedy codes would be too rough to learn from."""
 
     def training_solver(self, dictionary: Array, workers: Workers, step: int) -> Encode:
         return self.monitor_solver(dictionary, workers)
 
     def monitor_solver(self, dictionary: Array, workers: Workers) -> Encode:
         return self.penalty.solver(dictionary, workers, tol=0)
+
+
+def non_negative_strategy(penalty: Penalty, is_factorisation: bool) -> Strategy:
+    """Return how to learn positive atoms. A factorisation's codes have no penalty.
+
+    Sparse codes want atoms like rows. Dense ones want small parts, and long steps.
+    """
+    update = Update(partial(_descend, _MAX_OVERLAP * is_factorisation), positive=True)
+    draw_atoms = _atoms_from_axes if is_factorisation else _atoms_near_rows
+    return _ExactCodes(penalty, update, draw_atoms)
