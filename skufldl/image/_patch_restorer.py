@@ -103,7 +103,9 @@ class PatchRestorer:
         Patches start at `origin`. A pixel that none of them covers stays as it is.
         """
         atoms: Any = self._atoms
-        solver = L0(atoms.shape[1], max_error=error).solver(atoms, ONE_THREAD, tol=0)
+        # The other rule gains under 0.05 dB here, and takes a tenth longer.
+        penalty = L0(atoms.shape[1], max_error=error, pursuit="correlation")
+        solver = penalty.solver(atoms, ONE_THREAD, tol=0)
         windows = Windows(self._shape, (stride, stride))
         height, width, channels = self.pixels.shape
 
