@@ -53,7 +53,7 @@ def watched(function, *args):
 def memory_map():
     sizes = 100_000, 1_000_000, 10_000_000
     models = [
-        SparseAutoencoder(25, random_state=0),
+        SparseAutoencoder(25, tuned_for="patches", random_state=0),
         SparseCoder(64, random_state=0),
         TopographicSparseCoder(25, random_state=0),
         TopKAutoencoder(64, random_state=0),
@@ -85,7 +85,7 @@ def stream(data):
     words = np.load(data / "wordnet-minilm.npz")["X"]
     print("| Model | Rows | 1 pass | 3 passes | 5 passes | Time a pass | `fit` |")
     for model, rows in [
-        (SparseAutoencoder(196, sparsity_target=0.1), digits),
+        (SparseAutoencoder(196, sparsity_target=0.1, tuned_for="patches"), digits),
         (SparseCoder(256), patches),
         (TopographicSparseCoder(121), patches),
         (TopKAutoencoder(1024, n_nonzero_coefs=8), words),

@@ -80,7 +80,7 @@ def _tune_adam(start, loss, seconds):
 
 def _problem(model):
     return pytorch.AutoencoderProblem(
-        model.sparsity_target,
+        model.sparsity_target_,
         model.sparsity_weight_,
         model.encoder_weight_decay_,
         model.weight_decay_,
@@ -94,7 +94,9 @@ def fit(case, folder, seeds):
     ladder, peer = Ladder(6), LBFGS
     for seed in seeds:
         X, held_out = _rows(case, folder, seed)
-        model = SparseAutoencoder(case.k, **_settings(case), tol=0, random_state=seed)
+        model = SparseAutoencoder(
+            case.k, **_settings(case), tuned_for="patches", tol=0, random_state=seed
+        )
         problem = _problem(model.set_params(max_iter=1).fit(X))
         loss = partial(scoring.autoencoder_cost, X=held_out, problem=problem)
         data = torch.from_numpy(scoring.dense(X, np.float32))

@@ -19,14 +19,14 @@ Array: TypeAlias = Any
 _SATURATION = 37.0
 # NumPy's cost for each row is small beside this many entries.
 _LONG_ROW = 512
-# Rows that lie a power of two apart conflict in the cache beyond this many.
+# A transpose reads this many rows side by side, whose cache lines all stay near.
 _STRIP_ROWS = 32
 
 
 def on_host(array: Array) -> bool:
     """Tell whether compiled kernels and SciPy can read the array."""
-    is_ours = isinstance(array, np.ndarray | np.generic | SparseBlock)
-    return is_ours or sparse.issparse(array)
+    kinds = np.ndarray, np.generic, SparseBlock
+    return isinstance(array, kinds) or sparse.issparse(array)
 
 
 def is_on_device(array: Array) -> bool:

@@ -268,9 +268,9 @@ class Learner(
         if columns is None:
             return converged, optimizer
         for name in names:
-            setattr(
-                self, name, widened(getattr(self, name), columns, self.n_features_in_)
-            )
+            wide = widened(getattr(self, name), columns, self.n_features_in_)
+            setattr(self, name, wide)
+        # The optimiser's arrays are narrow. Only its record of unused atoms is kept.
         return converged, {key: optimizer[key] for key in optimizer.keys() & {"dead"}}
 
     def _may_drop_columns(self) -> bool:

@@ -6,7 +6,8 @@ from typing import Any, Self
 from numpy.random import default_rng
 
 from skufldl._core.data.moments import Moments
-from skufldl._core.data.stream import NEVER, UpdateSchedule
+from skufldl._core.data.rows import Rows
+from skufldl._core.data.stream import NEVER, Stream, UpdateSchedule
 from skufldl._core.objective import FitOptions, Objective
 from skufldl._estimator.learner import Learner
 from skufldl._estimator.request import FitRequest
@@ -49,7 +50,7 @@ class StreamingLearner(Learner):
             batch = screen_batch(self, given, stream.moments, stream.n_seen)
             if batch is None:
                 return self
-            self._check_batch(batch[1], stream.n_seen)
+            self._check_batch(*batch, stream)
             if is_fitted and stream.next_start != NEVER and self._is_edited(checkpoint):
                 stream.next_start = NEVER
             rng = default_rng(self.random_state)
@@ -64,8 +65,8 @@ class StreamingLearner(Learner):
             self._checkpoint = checkpoint.pack()
         return self
 
-    def _check_batch(self, moments: Moments, n_seen: int) -> None:
-        """Refuse a batch that the model cannot learn from, after that many rows."""
+    def _check_batch(self, rows: Rows, moments: Moments, stream: Stream) -> None:
+        """Refuse a batch that the model cannot learn from, after this stream."""
 
     @abstractmethod
     def _update_schedule(self) -> UpdateSchedule:

@@ -73,8 +73,9 @@ def flatten_patches(X: Any) -> Any:
 
 def _is_clean(X: Any) -> bool:
     """Spot the usual input in a fraction of the time that `check_array` takes."""
-    is_matrix = type(X) is np.ndarray and X.ndim == 2 and X.size > 0
-    return is_matrix and X.dtype in (np.float32, np.float64) and np.isfinite(X).all()
+    if type(X) is not np.ndarray or X.ndim != 2 or not X.size:
+        return False
+    return X.dtype in (np.float32, np.float64) and np.isfinite([X.min(), X.max()]).all()
 
 
 def check_rows(estimator: BaseEstimator, X: Any, *, reset: bool) -> Array:

@@ -9,7 +9,7 @@ from skufldl._core.arrays import Array, as_float64, float_dtype
 from skufldl._core.data.moments import Moments
 from skufldl._core.data.open import open_rows
 from skufldl._core.data.rows import Rows
-from skufldl._core.data.stream import UpdateSchedule
+from skufldl._core.data.stream import Stream, UpdateSchedule
 from skufldl._core.data.threads import ONE_THREAD
 from skufldl._core.data.units import Units
 from skufldl._core.networks.layers import Weights, sigmoid_layer
@@ -204,8 +204,10 @@ class SparseAutoencoder(Autoencoder):
     def _update_schedule(self) -> UpdateSchedule:
         return STREAM_SCHEDULE
 
-    def _check_batch(self, moments: Moments, n_seen: int) -> None:
-        is_settled = self.output_activation == "auto" and n_seen >= MIN_ROWS_TO_JUDGE
+    def _check_batch(self, rows: Rows, moments: Moments, stream: Stream) -> None:
+        is_settled = (
+            self.output_activation == "auto" and stream.n_seen >= MIN_ROWS_TO_JUDGE
+        )
         output = self.output_activation_ if is_settled else self.output_activation
         if output == "sigmoid":
             _check_sigmoid_reaches(moments)

@@ -1,16 +1,19 @@
 """Sparse coding with a learned dictionary."""
 
+import math
 from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
 
-from skufldl._core.arrays import Array, at_most, squared_norm, zero_missing
+from skufldl._core.arrays import Array, as_float64, at_most, zero_missing
 from skufldl._core.coding.groups import Groups
 from skufldl._core.coding.learning import Strategy
 from skufldl._core.coding.non_negative import non_negative_strategy
 from skufldl._core.coding.penalties import GroupL2, Penalty
+from skufldl._core.data.moments import Moments
 from skufldl._core.data.rows import Rows
+from skufldl._core.data.stream import Stream
 from skufldl._estimator.parameters import check_option
 from skufldl._estimator.request import FitRequest
 from skufldl.coding._base import Coder
@@ -20,6 +23,10 @@ from skufldl.coding._problem import CodingProblem
 _MAX_NEGATIVE_SHARE = 0.05
 # Enough entries to measure that.
 _SAMPLE_ENTRIES = 2**22
+
+
+def _mean_square(moments: Moments) -> float:
+    return moments.variance + float(np.mean(moments.mean**2))
 
 
 class SparseCoder(Coder):
@@ -56,8 +63,8 @@ class SparseCoder(Coder):
     positive_code : bool, default=False
         Whether codes are non-negative.
     positive_dict : bool, default=False
-        Whether atoms are non-negative. With `positive_code` too, `fit` refuses rows
-        whose negative entries are more than noise.
+        Whether atoms are non-negative. With `positive_code` too, rows are refused
+        if their negative entries are more than noise.
     alpha : float, array-like of shape (n_components,) or "auto", default="auto"
         Weight of the penalty, in the units of scikit-learn's ``sparse_encode``, or one
         for each atom. It may be 0. "auto" follows the data's spread, so ``c * X`` gives
@@ -199,6 +206,11 @@ class SparseCoder(Coder):
                     f"{name}={getattr(self, name)!r} does not go with epsilon or "
                     "weight_decay; leave both at their defaults."
                 )
+        if self.positive_code and self.positive_dict and self.center is True:
+            raise ValueError(
+                "center=True makes rows negative, and positive_code with positive_dict "
+                "cannot fit those; leave center at its default."
+            )
         if self.positive_code and self.fit_solver != "auto":
             raise ValueError(
                 f"fit_solver={self.fit_solver!r} cannot keep codes positive; use "
@@ -227,7 +239,7 @@ class SparseCoder(Coder):
         if self.max_error is not None:
             return f"lower max_error from {self.max_error:.3g}"
         if not np.any(self.alpha_):
-            return "raise n_components or n_nonzero_coefs, or set center=True"
+            return "raise n_components or n_nonzero_coefs"
         return super()._remedy_for_triviality()
 
     def _centers_by_default(self) -> bool:
@@ -260,24 +272,25 @@ class SparseCoder(Coder):
         is_sparse = self._problem.is_pursuit or np.any(self.alpha_)
         return non_negative_strategy(penalty, is_factorisation=not is_sparse)
 
-    def _fit(self, request: FitRequest) -> tuple[bool, dict[str, Any]]:
-        if self.positive_dict and self.positive_code and self.max_iter:
-            self._check_rows_are_positive(request)
-        return super()._fit(request)
+    def _screen(self, rows: Rows) -> tuple[Rows, Moments]:
+        rows, moments = super()._screen(rows)
+        self._check_batch(rows, moments, Stream())
+        return rows, moments
 
-    def _check_rows_are_positive(self, request: FitRequest) -> None:
-        if request.moments.low >= 0 and self.center is not True:
+    def _check_batch(self, rows: Rows, moments: Moments, stream: Stream) -> None:
+        is_positive = self.positive_dict and self.positive_code and self.max_iter
+        if not is_positive or moments.low >= 0:
             return
-        size = _SAMPLE_ENTRIES // self.n_features_in_ + 1
-        rows = request.standard_rows.sample(size, np.random.default_rng(0))
-        sample = zero_missing(rows.gather())
-        share = squared_norm(at_most(sample, 0)) / (squared_norm(sample) or 1)
+        # A quiet batch may be all noise, so it is judged beside the rows before it.
+        scale = math.sqrt(max(map(_mean_square, (moments, stream.moments or moments))))
+        size = _SAMPLE_ENTRIES // rows.width + 1
+        sample = zero_missing(rows.sample(size, np.random.default_rng(0)).gather())
+        share = np.mean((at_most(as_float64(sample), 0) / scale) ** 2)
         if share > _MAX_NEGATIVE_SHARE:
-            centred = ", once centred," if self.center is True else ""
             raise ValueError(
-                f"Negative values{centred} hold {share:.0%} of the squares of X, and "
-                "positive_code with positive_dict cannot fit them. Shift or clip X and "
-                "do not centre it, or turn one of the two off."
+                f"Negative values hold {share:.0%} of the squares of X, and "
+                "positive_code with positive_dict cannot fit them. Shift or clip X, or "
+                "turn one of the two off."
             )
 
     def _given_dictionary(self, example: Array, resume: bool) -> Array:

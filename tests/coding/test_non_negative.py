@@ -97,6 +97,8 @@ def test_negative_batch_is_refused_and_the_model_kept():
     X = parts()[0]
     model = nmf(10).partial_fit(X[:1500])
     atoms = model.components_.copy()
-    with pytest.raises(ValueError, match="Negative values hold"):
-        model.partial_fit(-X[1500:])
+    for size in 1, 1500:
+        with pytest.raises(ValueError, match="Negative values hold"):
+            model.partial_fit(-X[:size])
     assert (model.components_ == atoms).all()
+    model.partial_fit(np.full((1, 50), -1e-3))  # A blank row's noise passes.

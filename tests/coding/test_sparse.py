@@ -205,6 +205,7 @@ def test_unused_atoms_warn(X):
         ({"positive_dict": True, "weight_decay": 1}, "positive_dict=True does not"),
         ({"positive_dict": True, "dict_init": -np.eye(8)}, "dict_init has negative"),
         ({"positive_dict": True, "positive_code": True}, "Negative values hold"),
+        ({"positive_dict": True, "positive_code": True, "center": True}, "makes rows"),
         ({"n_components": np.eye(8)}, r"skufldl.sparse_encode\(X, D\)"),
     ],
 )

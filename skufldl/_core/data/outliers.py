@@ -162,8 +162,7 @@ def _survey(bulk: Bulk, block: Array) -> tuple[int, float, float]:
     """Return the number of outliers, and the range of the other rows' values."""
     xp, is_far = namespace(block), bulk.is_outlier(block)
     count = int(xp.count_nonzero(is_far))
-    if isinstance(block, SparseBlock):
-        return count, *(
-            (math.inf, -math.inf) if is_far.all() else block[~is_far].range()
-        )
-    return count, *range_where(~is_far[:, None] & ~xp.isnan(block), block)
+    if not isinstance(block, SparseBlock):
+        return count, *range_where(~is_far[:, None] & ~xp.isnan(block), block)
+    low, high = (math.inf, -math.inf) if is_far.all() else block[~is_far].range()
+    return count, low, high

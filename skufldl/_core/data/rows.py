@@ -202,11 +202,9 @@ class Rows:
     def sparsely(self, if_so: bool = True) -> "Rows":
         """Return rows whose blocks come as `SparseBlock`, if they are very sparse."""
         is_kept = bool(if_so and self.is_very_sparse)
-        return (
-            self
-            if is_kept == self.keeps_sparse
-            else replace(self, keeps_sparse=is_kept)
-        )
+        if is_kept == self.keeps_sparse:
+            return self
+        return replace(self, keeps_sparse=is_kept)
 
     def cached(self) -> "Rows":
         """Prepare every row once, unless they are too many, sparse or on disk."""

@@ -74,7 +74,7 @@ def errors_and_correlations(
     rows = np.repeat(np.arange(X.shape[0]), np.diff(codes.indptr))
     correlations = dots.copy()
     correlations.data -= (codes @ gram)[rows, codes.indices]
-    explained = codes.data * (dots.data + correlations.data)
+    explained = codes.data.astype(float) * (dots.data + correlations.data)
     errors = X.squared_norms() - np.bincount(rows, explained, X.shape[0])
     return np.maximum(errors, 0), correlations
 

@@ -240,18 +240,13 @@ def pursue(
             for j in range(0, k, SINGLES):
                 store(guess, (REMAINING, j), load(single, (_CORRELATIONS, j)))
             wanted = to_explain[number] * gain * gain if len(to_explain) else HUGE
+            most = max_active[number]
             count = guess_atoms(
-                single_gram,
-                max_active[number],
-                wanted,
-                guess,
-                basis,
-                candidates,
-                values,
+                single_gram, most, wanted, guess, basis, candidates, values
             )
             chosen = candidates[:count]
             # Float32 correlations hold no more digits than the guess has found.
-            if count == max_active[number] and correlations.itemsize == 4:
+            if count == most and correlations.itemsize == 4:
                 n = back_substitute(basis, chosen, atoms, values)
             else:
                 n = start_from_atoms(gram, row, chosen, root, atoms, values, scratch)
