@@ -75,7 +75,8 @@ def _is_clean(X: Any) -> bool:
     """Spot the usual input in a fraction of the time that `check_array` takes."""
     if type(X) is not np.ndarray or X.ndim != 2 or not X.size:
         return False
-    return X.dtype in (np.float32, np.float64) and np.isfinite([X.min(), X.max()]).all()
+    is_float = X.dtype in (np.float32, np.float64)
+    return is_float and bool(np.isfinite([X.min(), X.max()]).all())
 
 
 def check_rows(estimator: BaseEstimator, X: Any, *, reset: bool) -> Array:
