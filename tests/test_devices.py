@@ -2,6 +2,7 @@
 
 import io
 import pickle
+from collections import Counter
 from functools import partial
 
 import array_api_strict
@@ -265,3 +266,66 @@ def test_rough_products_leave_the_codes_within_tolerance(digits, monkeypatch):
             torch.Tensor, "__matmul__", lambda a, b: exact(rounded(a), rounded(b))
         )
         assert model.objective(X).total == pytest.approx(expected, rel=1e-4)
+
+
+def test_sparse_codes_stay_on_the_device(move, digits, monkeypatch):
+    monkeypatch.setattr("skufldl._core.data.rows._DEVICE_BLOCK_ENTRIES", 4000)
+    data = move(digits[0][:120].astype("f4"))
+    model = skufldl.TopKAutoencoder(16, n_nonzero_coefs=3, **SHORT).fit(data)
+    expected = model.transform(data)
+    model.set_params(sparse_output=True)
+    if "strict" in type(data).__module__:
+        with pytest.raises(ValueError, match=r"sparse_output=True needs a NumPy array"):
+            model.transform(data)
+        return
+    codes = model.transform(data)
+    dense = codes.toarray() if hasattr(codes, "toarray") else codes.to_dense()
+    assert_allclose(fetch(dense, data), to_numpy(expected))
+    assert_allclose(
+        fetch(model.inverse_transform(codes), data),
+        to_numpy(model.inverse_transform(expected)),
+        atol=1e-4,
+    )
+
+
+def test_sparse_codes_of_tokens_keep_their_axes(digits):
+    torch = pytest.importorskip("torch")
+    X = torch.tensor(digits[0][:120], dtype=torch.float32)
+    with sklearn.config_context(array_api_dispatch=True):
+        model = skufldl.TopKAutoencoder(16, n_nonzero_coefs=3, **SHORT).fit(X)
+        expected = model.transform(tokens := X.reshape(4, 5, 6, 64))
+        codes = model.set_params(sparse_output=True).transform(tokens)
+        assert torch.equal(codes.to_dense(), expected)
+        assert codes.values().numel() <= 3 * len(X)
+        rebuilt = model.inverse_transform(codes)
+        assert_allclose(rebuilt, model.inverse_transform(expected), atol=1e-4)
+
+
+def calls_in_fit(torch, model, X):
+    """Count the calls that compute on tensors, and those that fetch from them."""
+    calls = Counter()
+
+    class Operations(torch.utils._python_dispatch.TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+            calls["operations"] += not function.is_view
+            return function(*args, **kwargs or {})
+
+    class Waits(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            fetching = "__float__", "__int__", "__bool__", "numpy", "nonzero"
+            calls["waits"] += function.__name__ in fetching
+            return function(*args, **kwargs or {})
+
+    with sklearn.config_context(array_api_dispatch=True), Operations(), Waits():
+        model.fit(X)
+    return calls
+
+
+def test_update_of_a_dictionary_makes_few_calls_and_waits():
+    torch = pytest.importorskip("torch")
+    X = torch.tensor(np.random.default_rng(0).standard_normal((4000, 16), "f4"))
+    model = SparseCoder(512, batch_size=100, tol=0, random_state=0)
+    fourth = calls_in_fit(torch, model.set_params(max_iter=4), X)
+    fourth -= calls_in_fit(torch, model.set_params(max_iter=3), X)
+    assert 100 < fourth["operations"] < 380
+    assert 0 < fourth["waits"] <= 4

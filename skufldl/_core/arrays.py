@@ -85,6 +85,16 @@ def to_numpy(array: Array) -> np.ndarray:
     return np.from_dlpack(array, device="cpu")
 
 
+def to_floats(*scalars: Any) -> list[float]:
+    """Return scalars as floats, waiting only once for those that are on a device."""
+    remote = [x for x in scalars if not isinstance(x, int | float) and is_on_device(x)]
+    if len(remote) < 2:
+        return list(map(float, scalars))
+    stacked = namespace(remote[0]).stack(list(map(as_float64, remote)))
+    fetched = dict(zip(map(id, remote), to_numpy(stacked), strict=True))
+    return [float(fetched.get(id(x), x)) for x in scalars]
+
+
 def place_of(array: Array) -> tuple[Any, Any]:
     """Return the array's library and device. Dask's chunks are NumPy's."""
     if is_on_device(array):
@@ -198,8 +208,9 @@ def has_missing(array: Array) -> bool:
 
 def zero_missing(array: Array) -> Array:
     """Return the array with zero in place of NaN."""
-    xp = namespace(array)
-    return xp.where(xp.isnan(array), 0.0, array) if has_missing(array) else array
+    if on_host(array) and not has_missing(array):  # A device would wait to be asked.
+        return array
+    return namespace(array).where(namespace(array).isnan(array), 0.0, array)
 
 
 def kth_largest(array: Array, k: int) -> Array:
@@ -236,7 +247,10 @@ def squared_norm(array: Array) -> Array:
 def unit_rows(array: Array) -> Array:
     """Scale each row to unit norm; rows of zeros stay as they are."""
     xp = namespace(array)
-    norms = xp.sqrt(row_dots(array, array))
+    if on_host(array):
+        norms = np.sqrt(row_dots(array, array))
+    else:
+        norms = xp.linalg.vector_norm(array, axis=-1)
     return (
         array / at_least(norms, float(xp.finfo(array.dtype).smallest_normal))[:, None]
     )
@@ -273,6 +287,8 @@ def inverse(matrix: Array) -> Array:
     """Return the inverse of a matrix that is well conditioned."""
     if on_host(matrix):  # As for `eigh`.
         return linalg.inv(matrix, check_finite=False)
+    if array_api_compat.is_torch_array(matrix):  # `inv` waits, to check for errors.
+        return sys.modules["torch"].linalg.inv_ex(matrix).inverse
     return namespace(matrix).linalg.inv(matrix)
 
 

@@ -5,6 +5,8 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from skufldl._core.arrays import to_floats
+
 
 class Objective(NamedTuple):
     """The value of an objective, and the three terms that add up to it.
@@ -27,7 +29,7 @@ class Objective(NamedTuple):
         cls, reconstruction: float, sparsity: float, weight_decay: float
     ) -> "Objective":
         """Add up the terms."""
-        terms = float(reconstruction), float(sparsity), float(weight_decay)
+        terms = to_floats(reconstruction, sparsity, weight_decay)
         return cls(sum(terms), *terms)
 
     def scaled(self, factor: float) -> "Objective":

@@ -1,20 +1,25 @@
 """The top-k sparse autoencoder."""
 
+import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
+from array_api_compat import is_array_api_obj
 from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 
+from skufldl._core import device_sparse
 from skufldl._core.arrays import (
     Array,
     as_float64,
     beside,
     cast,
     float_dtype,
+    full_precision,
     namespace,
+    on_host,
     stack_rows,
     to_csr,
     unit_rows,
@@ -40,7 +45,7 @@ from skufldl._estimator.parameters import (
 from skufldl._estimator.request import FitRequest, Start
 from skufldl._estimator.screening import have_other_units
 from skufldl._estimator.settings import has_changed
-from skufldl._estimator.validation import as_array
+from skufldl._estimator.validation import as_array, check_on_host, check_width
 from skufldl.autoencoders._base import Autoencoder
 
 # On more rows, the firings seen in training save a further pass.
@@ -65,23 +70,26 @@ def _refuse_tokens(X: Any) -> None:
         )
 
 
-def _reshaped(X: Array, *shape: int) -> Array:
+def _with_leading_axes(X: Array, leading: tuple[int, ...]) -> Array:
+    if device_sparse.is_sparse_on_device(X):
+        return device_sparse.with_leading_axes(X, leading)
     if sparse.issparse(X):  # Only this format has more than two axes.
-        return sparse.coo_array(X).reshape(shape)
-    return namespace(X).reshape(X, shape)
+        return sparse.coo_array(X).reshape((*leading, X.shape[-1]))
+    return namespace(X).reshape(X, (*leading, X.shape[-1]))
 
 
 def _token_rows(X: Any, width: int) -> tuple[Any, tuple[int, ...]]:
     """Return a row for each token of this width, and their leading axes, if any."""
     if getattr(X, "ndim", 2) > 2 and X.shape[-1] == width:
-        return _reshaped(X, -1, width), tuple(X.shape[:-1])
+        leading = tuple(X.shape[:-1])
+        return _with_leading_axes(X, (math.prod(leading),)), leading
     return X, ()
 
 
 def _by_token(method: Callable[[Any], Array], X: Any, width: int) -> Array:
     rows, leading = _token_rows(as_array(X), width)
     result = method(rows)
-    return _reshaped(result, *leading, result.shape[1]) if leading else result
+    return _with_leading_axes(result, leading) if leading else result
 
 
 def _in_original_units(weights: Weights, request: FitRequest) -> Weights:
@@ -110,7 +118,8 @@ class TopKAutoencoder(Autoencoder):
     batch_size : int, default=1024
         Rows in each mini-batch.
     sparse_output : bool, default=False
-        Whether `transform` returns a SciPy CSR array.
+        Whether `transform` returns a sparse array: SciPy's or CuPy's CSR, or
+        PyTorch's COO.
     max_iter : int, default=20_000
         Most updates, one mini-batch each.
     tol : float, default=4e-3
@@ -225,7 +234,17 @@ class TopKAutoencoder(Autoencoder):
             The reconstructions.
         """
         check_is_fitted(self)
-        return _by_token(super().inverse_transform, X, self._n_features_out)
+        return _by_token(self._rebuild, X, self._n_features_out)
+
+    def _rebuild(self, codes: Array) -> Array:
+        if not device_sparse.is_sparse_on_device(codes):
+            return super().inverse_transform(codes)
+        check_width(codes, self._n_features_out, "components")
+        values = device_sparse.stored_values(codes)
+        self._check_library(values, "inverse_transform")
+        weights = self._weights(values)
+        with full_precision(values):
+            return codes @ weights.decoder + weights.decoder_bias
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
@@ -233,9 +252,6 @@ class TopKAutoencoder(Autoencoder):
         check_integer("n_nonzero_coefs", self.n_nonzero_coefs, "auto")
         check_integer("batch_size", self.batch_size)
         check_option("sparse_output", self.sparse_output, True, False)
-
-    def _host_only_options(self) -> dict[str, bool]:
-        return {"sparse_output": self.sparse_output}
 
     def _remedy_for_triviality(self) -> str:
         return "raise n_components, n_nonzero_coefs or max_iter"
@@ -248,6 +264,8 @@ class TopKAutoencoder(Autoencoder):
             _refuse_tokens(X)
         else:
             X, _ = _token_rows(X, getattr(self, "n_features_in_", 0))
+        if is_array_api_obj(X) and not device_sparse.has_sparse_format(X):
+            check_on_host(X, {"sparse_output": self.sparse_output}, vars(self))
         return super()._open(X, method, reset)
 
     def _may_drop_columns(self) -> bool:
@@ -345,9 +363,11 @@ class TopKAutoencoder(Autoencoder):
         weights, selection = self._weights(rows.data), RowTopK(self._count())
         rows = rows.sparsely()
         codes = partial(encode, weights=weights, selection=selection)
-        if self.sparse_output:
+        if not self.sparse_output:
+            return rows.stack(codes, k)
+        if on_host(rows.data):
             return stack_rows(list(rows.map(lambda X: to_csr(codes(X)), k)))
-        return rows.stack(codes, k)
+        return device_sparse.stack_sparsely(rows.map(codes, k))
 
     def _row_errors(self, rows: Rows) -> Array:
         rows = rows.sparsely()

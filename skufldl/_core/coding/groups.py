@@ -4,11 +4,13 @@ import math
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from scipy import sparse
 
-from skufldl._core.arrays import Array, beside, like, namespace, on_host, take_rows
+from skufldl._core.arrays import Array, beside, like, namespace, on_host, place_of
+from skufldl._core.one_call import plus_scaled, plus_times, rows_at, weighted_row_sums
 
 
 def squarest_grid(n_cells: int) -> tuple[int, int]:
@@ -45,12 +47,6 @@ class _PaddedRows(NamedTuple):
         return _PaddedRows(
             beside(reference, self.columns), like(reference, self.weights)
         )
-
-    def terms(self, values: Array) -> Array:
-        """Return the terms of the product with `values`, shaped (rows, length, n)."""
-        xp, (columns, weights) = namespace(values), self.beside(values)
-        taken = take_rows(values, xp.reshape(columns, (-1,)))
-        return xp.reshape(taken, (*columns.shape, -1)) * weights[:, :, None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,33 +101,45 @@ class Groups:
 
     def beside(self, reference: Array) -> "Groups":
         """Return the same groups on the device, and in the dtype, of `reference`."""
-        members, slots = self.members.beside(reference), self.slots.beside(reference)
-        return replace(self, members=members, slots=slots)
+        placed = _PLACED.setdefault(self, {})
+        if (key := repr((place_of(reference), reference.dtype))) not in placed:
+            placed[key] = replace(
+                self,
+                members=self.members.beside(reference),
+                slots=self.slots.beside(reference),
+            )
+        return placed[key]
 
-    def gather(self, values: Array) -> Array:
-        """Give each group a weighted copy of its atoms: (k, n) to (groups, size, n)."""
-        return values[:, None, :] if self.are_singletons else self.members.terms(values)
+    def plus_copies(self, copies: Array, factor: float, values: Array) -> Array:
+        """Add to each group's copy, (groups, size, n), its atoms' weighted values."""
+        if self.are_singletons:
+            return plus_scaled(copies, factor, values[:, None, :])
+        atoms, weights = self.members
+        return plus_times(copies, factor, weights[:, :, None], rows_at(values, atoms))
 
     def scatter(self, copies: Array) -> Array:
-        """Apply the transpose of `gather`."""
-        xp = namespace(copies)
-        flat = xp.reshape(copies, (-1, copies.shape[2]))
-        return flat if self.are_singletons else xp.sum(self.slots.terms(flat), axis=1)
+        """Return each atom's weighted sum over its copies."""
+        flat = namespace(copies).reshape(copies, (-1, copies.shape[2]))
+        return flat if self.are_singletons else weighted_row_sums(flat, *self.slots)
 
     def sum_by_group(self, values: Array) -> Array:
         """Return ``V @ values``."""
         if self.are_singletons or on_host(values):
             return values if self.are_singletons else self.incidence @ values
-        weights = like(values, self.members.weights)[:, :, None]
-        return namespace(values).sum(weights * self.gather(values), axis=1)
+        atoms, weights = self.beside(values).members
+        return weighted_row_sums(values, atoms, weights * weights)
 
     def sum_by_atom(self, values: Array) -> Array:
         """Return ``V.T @ values``."""
         if self.are_singletons or on_host(values):
             return values if self.are_singletons else self._transpose @ values
-        weights = like(values, self.members.weights)[:, :, None]
-        return self.scatter(weights * values[:, None, :])
+        places, weights = self.beside(values).slots
+        return weighted_row_sums(values, places // self.size, weights * weights)
 
     @cached_property
     def _transpose(self) -> sparse.csr_array:
         return self.incidence.T.tocsr()
+
+
+# Sending the groups again for each batch would make a GPU wait.
+_PLACED: WeakKeyDictionary[Groups, dict[str, Groups]] = WeakKeyDictionary()

@@ -63,7 +63,7 @@ def mean_terms(
     error: Any, penalty: Any, n_rows: int, dictionary: Array, weight_decay: float
 ) -> Objective:
     """Return the objective, from the squared error and the penalty of all the rows."""
-    decay = weight_decay / 2 * squared_norm(dictionary)
+    decay = weight_decay and weight_decay / 2 * squared_norm(dictionary)
     return Objective.of(error / (2 * n_rows), penalty / n_rows, decay)
 
 

@@ -6,10 +6,12 @@ of arrays in which it keeps what it needs, and threads. It returns a new diction
 
 from collections.abc import Callable
 from functools import partial
+from itertools import groupby
 from typing import NamedTuple
 
 from skufldl._core.arrays import Array, at_least, namespace, row_dots, spans, unit_rows
 from skufldl._core.data.threads import Workers
+from skufldl._core.one_call import minus_product, plus_ratio
 
 # The constants were tuned for time to a given objective, on patches and digits.
 # Old batches fade as (1 - 1/t) to this power: they were coded with worse atoms.
@@ -52,12 +54,14 @@ def forget_atoms(memory: dict[str, Array], kept: Array) -> None:
         memory[name] = values * kept[:, None] * (kept if name == "code_gram" else 1)
 
 
-def _move_block(atoms: Array, code_gram: Array, correlations: Array) -> Array:
-    """Return the atoms' moves, under a diagonal that bounds the error's curvature."""
-    xp = namespace(atoms)
-    sizes = xp.sqrt(at_least(xp.linalg.diagonal(code_gram), _TINY))
-    curvature = at_least(sizes * (xp.abs(code_gram) @ (1 / sizes)), _TINY)
-    return unit_rows(atoms + correlations / curvature[:, None]) - atoms
+def _curvatures(code_gram: Array, blocks: list[slice]) -> list[Array]:
+    """Return a column for each block: a diagonal that bounds the error's curvature."""
+    xp, columns = namespace(code_gram), []
+    for _, alike in groupby(blocks, lambda block: block.stop - block.start):
+        grams = xp.stack([code_gram[block, block] for block in alike])
+        sizes = xp.sqrt(at_least(xp.linalg.diagonal(grams), _TINY))[:, :, None]
+        columns += xp.unstack(at_least(sizes * (xp.abs(grams) @ (1 / sizes)), _TINY))
+    return columns
 
 
 def _descend_running_sums(
@@ -93,11 +97,14 @@ def _descend_running_sums(
     for atoms in spans(0, k, _ATOMS_PER_ROUND):
         first, last = atoms.start, atoms.stop
         workers.run(partial(begin, first), spans(first, last, _ATOMS_PER_PANEL))
-        for block in spans(first, last, _ATOMS_PER_BLOCK):
-            correlation = correlations[block, :] - change(block, first, block.start)
-            moves[block, :] = _move_block(
-                dictionary[block, :], code_gram[block, block], correlation
+        blocks = spans(first, last, _ATOMS_PER_BLOCK)
+        curvatures = _curvatures(code_gram, blocks)
+        for block, curvature in zip(blocks, curvatures, strict=True):
+            moved, old = slice(first, block.start), dictionary[block, :]
+            correlation = minus_product(
+                correlations[block, :], code_gram[block, moved], moves[moved, :]
             )
+            moves[block, :] = unit_rows(plus_ratio(old, correlation, curvature)) - old
     workers.run(finish, spans(0, k, _ATOMS_PER_PANEL))
     memory.update(code_gram=code_gram, correlations=correlations)
     return dictionary + moves

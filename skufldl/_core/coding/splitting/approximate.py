@@ -14,11 +14,13 @@ from skufldl._core.arrays import (
     inverse,
     namespace,
     squared_norm,
+    to_floats,
     zeros,
 )
 from skufldl._core.coding.solvers import OnMiss
 from skufldl._core.coding.splitting.base import SplittingSolver, fill_holes
-from skufldl._core.coding.splitting.shrinkage import RADIUS, SMALLEST_UNIT
+from skufldl._core.coding.splitting.shrinkage import RADIUS, SMALLEST_UNIT, Copies
+from skufldl._core.one_call import minus_product
 
 # Douglas-Rachford iterations: for groups early and late in training, and for single
 # atoms. Tuned on patches, where a map finds its order with few of them.
@@ -46,10 +48,10 @@ class ApproximateSplitting(SplittingSolver):
         **penalty: Any,
     ) -> None:
         super().__init__(dictionary, epsilon=epsilon, **penalty)
-        xp, (k, d), norm = namespace(dictionary), dictionary.shape, self._norm
+        xp, (k, d) = namespace(dictionary), dictionary.shape
         weighted = xp.sqrt(self._share) * self._atoms
         gram = weighted.T @ weighted if d <= k else weighted @ weighted.T
-        size = math.sqrt(float(squared_norm(gram)))
+        norm, size = to_floats(self._norm, xp.sqrt(squared_norm(gram)))
         alpha = min(alpha / norm, _MAX_ALPHA)
         # Rows correlate with the atoms about as the atoms do with one another.
         unit = _UNIT_FACTOR * math.sqrt(d) * size * self._groups.overlap / k
@@ -68,16 +70,16 @@ class ApproximateSplitting(SplittingSolver):
         n_steps = self._n_steps if is_grouped else _STEPS_SINGLE
         holes = None if missing is None else cast(missing, X.dtype)
         copies = self._copies_of_zero(zeros(X, X.shape[0]) + self._pad)
-        codes = self._regression @ X.T
+        codes, regression = self._regression @ X.T, -self._regression
         for _ in range(n_steps * (1 if holes is None else _STEPS_FOR_HOLES)):
             filled = X if holes is None else fill_holes(X, holes, codes.T @ self._atoms)
             codes, _ = copies.step(codes, with_moves=False)
-            codes *= self._share
-            excess = codes.T @ self._atoms
-            excess -= filled
-            codes -= self._regression @ excess.T
+            self._share_out(codes)
+            residuals = minus_product(filled, codes.T, self._atoms)
+            codes = minus_product(codes, regression, residuals.T)
         if not is_grouped:
             return (copies.sparsify(codes) * self._code_unit).T
+        assert isinstance(copies, Copies)
         # Zeroing groups this early leaves an error that drives the atoms together.
         is_coded = xp.max(copies.factors, axis=0) > 0
         return (codes * (cast(is_coded, X.dtype) * self._code_unit)).T

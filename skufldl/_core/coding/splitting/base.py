@@ -1,11 +1,9 @@
 """What the two splitting solvers share."""
 
-import math
-
-from skufldl._core.arrays import Array, namespace, squared_norm, zeros
+from skufldl._core.arrays import Array, cast, namespace, on_host, squared_norm, zeros
 from skufldl._core.coding.groups import Groups
 from skufldl._core.coding.solvers import Solver
-from skufldl._core.coding.splitting.shrinkage import Copies
+from skufldl._core.coding.splitting.shrinkage import Copies, LassoCopies
 
 
 def fill_holes(known: Array, missing: Array, fitted: Array) -> Array:
@@ -21,15 +19,22 @@ class SplittingSolver(Solver):
     ) -> None:
         xp, self._groups = namespace(dictionary), groups.beside(dictionary)
         self._is_smooth, self._positive = epsilon > 0, positive
-        self._norm = (
-            math.sqrt(float(squared_norm(dictionary)) / dictionary.shape[0]) or 1.0
-        )
-        self._atoms = dictionary / self._norm
+        norm = xp.sqrt(squared_norm(dictionary) / dictionary.shape[0])
+        self._norm = xp.where(norm > 0, norm, 1.0)  # Left on its device.
+        self._atoms = dictionary / cast(self._norm, dictionary.dtype)
         # The regression's ridge is heavier on an atom that has more copies.
         self._share = 1 / xp.sum(self._groups.slots.weights**2, axis=1, keepdims=True)
 
-    def _copies_of_zero(self, pad_codes: Array) -> Copies:
+    def _share_out(self, sums: Array) -> None:
+        """Turn each atom's sum over its copies into their mean, in place."""
+        if not self._groups.are_singletons:
+            sums *= self._share
+
+    def _copies_of_zero(self, pad_codes: Array) -> Copies | LassoCopies:
         (n_groups, size), n = self._groups.members.columns.shape, pad_codes.shape[0]
+        if self._groups.are_singletons and not (self._is_smooth or on_host(pad_codes)):
+            nothing = zeros(pad_codes, n_groups, n)
+            return LassoCopies(self._positive, pad_codes, nothing, nothing)
         state = (
             zeros(pad_codes, n_groups, *shape) for shape in [(size, n), (n,), (n,)]
         )

@@ -26,7 +26,12 @@ from skufldl._core.arrays import (
 )
 from skufldl._core.coding.solvers import OnMiss
 from skufldl._core.coding.splitting.base import SplittingSolver, fill_holes
-from skufldl._core.coding.splitting.shrinkage import RADIUS, SMALLEST_UNIT, Copies
+from skufldl._core.coding.splitting.shrinkage import (
+    RADIUS,
+    SMALLEST_UNIT,
+    Copies,
+    LassoCopies,
+)
 
 # A certificate costs about as much as three steps. The first two come sooner.
 _STEPS_TO_CHECK = 10
@@ -46,7 +51,7 @@ class _Batch:
     ridge: Array  # (n,)
     targets: Array  # (rank, n), in the eigenbasis
     unreachable: Array  # (n,), the squared norm outside the atoms' span
-    copies: Copies
+    copies: Copies | LassoCopies
     reflected: Array  # (k, n)
     # Only with missing entries, each (d, n):
     known: Array = None  # the samples, zero where missing
@@ -95,7 +100,8 @@ class CertifiedSplitting(SplittingSolver):
             dictionary = as_float64(dictionary)
         super().__init__(dictionary, epsilon=epsilon, **penalty)
         # In these units alpha is 1.
-        self._row_unit, self._code_unit = alpha / self._norm, alpha / self._norm**2
+        norm = float(self._norm)
+        self._row_unit, self._code_unit = alpha / norm, alpha / norm**2
         self._tol, self._epsilon, atoms = tol, epsilon / self._code_unit**2, self._atoms
         span = xp.linalg.qr(atoms.T)[0] if d > k else None
         atoms = atoms if span is None else atoms @ span
@@ -158,7 +164,7 @@ class CertifiedSplitting(SplittingSolver):
             correction = batch.targets - self._shared_atoms.T @ codes
             correction *= damping
             codes += self._atoms @ correction
-            codes *= self._share
+            self._share_out(codes)
             batch.reflected, moves = batch.copies.step(codes, step == n_steps)
             if batch.missing is not None:
                 fitted = self._basis @ (batch.targets - batch.ridge * correction)

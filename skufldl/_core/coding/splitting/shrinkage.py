@@ -16,6 +16,7 @@ import numpy as np
 from skufldl._core.arrays import Array, at_least, namespace, on_host, take_rows
 from skufldl._core.coding.groups import Groups
 from skufldl._core.kernels.jit import kernel
+from skufldl._core.one_call import plus_scaled, plus_times, reflect, shrink
 
 # For rows scaled to correlations of unit size. Fastest on patches and on digits.
 RADIUS = 0.4
@@ -129,22 +130,23 @@ class Copies:
 
     def _array_step(self, codes: Array, with_moves: bool) -> tuple[Array, Array]:
         xp, groups = namespace(codes), self.groups
-        shrunk = self.factors[:, None, :] * self._allowed(self.values)
-        ahead = groups.gather(codes) - shrunk
+        factors, allowed = self.factors[:, None, :], self._allowed(self.values)
         moves = None
         if with_moves:
-            moves = xp.sum(self._allowed(ahead + self.values - shrunk) ** 2, axis=1)
-        self.values += _RELAXATION * ahead
+            ahead = plus_times(self.values, -2.0, factors, allowed)
+            ahead = self._allowed(groups.plus_copies(ahead, 1.0, codes))
+            moves = xp.linalg.vector_norm(ahead, axis=1) ** 2
+        values = plus_times(self.values, -_RELAXATION, factors, allowed)
+        self.values = groups.plus_copies(values, _RELAXATION, codes)
         allowed = self._allowed(self.values)
-        squares = xp.sum(allowed * allowed, axis=1)
+        norms = xp.linalg.vector_norm(allowed, axis=1)
         if self.is_smooth:
             self.pads += _RELAXATION * (self.pad_codes - self.factors * self.pads)
-            squares += self.pads * self.pads
-        norms = at_least(xp.sqrt(squares), RADIUS)
+            norms = xp.hypot(norms, self.pads)
+        norms = at_least(norms, RADIUS)
         self.factors = (norms - RADIUS) / norms
-        return groups.scatter(
-            2 * self.factors[:, None, :] * allowed - self.values
-        ), moves
+        opposite = plus_times(self.values, -2.0, self.factors[:, None, :], allowed)
+        return -groups.scatter(opposite), moves
 
     def sparsify(self, codes: Array) -> Array:
         """Zero every atom of a group that the last step shrank to nothing."""
@@ -153,3 +155,41 @@ class Copies:
             closed = self.groups.sum_by_atom(xp.astype(self.factors == 0, codes.dtype))
             codes = xp.where(closed > 0, 0.0, codes)
         return self._allowed(codes)
+
+
+@dataclass
+class LassoCopies:
+    """Does what `Copies` does for unsmoothed single atoms, in a third of the calls."""
+
+    positive: bool
+    pad_codes: Array  # (n,), all zero
+    values: Array  # (k, n)
+    shrunk: Array  # (k, n)
+
+    def keep(self, samples: Array) -> None:
+        xp = namespace(samples)
+        self.pad_codes = take_rows(self.pad_codes, samples)
+        self.values = xp.take(self.values, samples, axis=1)
+        self.shrunk = xp.take(self.shrunk, samples, axis=1)
+
+    def split(self) -> tuple[Array, Array]:
+        return self.shrunk[:, None, :], (self.values - self.shrunk)[:, None, :]
+
+    def magnify(self, ratio: Array) -> Array:
+        self.values = plus_times(self.values, 1.0, ratio - 1, self.shrunk)
+        self.shrunk = ratio * self.shrunk
+        return reflect(self.values, self.shrunk)
+
+    def step(self, codes: Array, with_moves: bool) -> tuple[Array, Array]:
+        moves = None
+        if with_moves:
+            moves = self._allowed(codes - reflect(self.values, self.shrunk)) ** 2
+        self.values = plus_scaled(self.values, _RELAXATION, codes - self.shrunk)
+        self.shrunk = shrink(self._allowed(self.values), RADIUS)
+        return reflect(self.values, self.shrunk), moves
+
+    def sparsify(self, codes: Array) -> Array:
+        return self._allowed(namespace(codes).where(self.shrunk == 0, 0.0, codes))
+
+    def _allowed(self, values: Array) -> Array:
+        return at_least(values, 0.0) if self.positive else values
