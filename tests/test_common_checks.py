@@ -39,11 +39,19 @@ def expected_failures(estimator):
     return {}
 
 
+def lacks_its_gpu(check):
+    """scikit-learn asks only whether PyTorch was built for CUDA, as PyPI's is."""
+    wants_gpu = any(value == ("torch", "cuda") for value in check.keywords.values())
+    return wants_gpu and not pytest.importorskip("torch").cuda.is_available()
+
+
 @estimator_checks.parametrize_with_checks(
     ESTIMATORS, expected_failed_checks=expected_failures, xfail_strict=True
 )
 @pytest.mark.filterwarnings("ignore:n_components=1 sizes only the default encoder")
 def test_passes_common_check(estimator, check):
+    if lacks_its_gpu(check):
+        pytest.skip("There is no GPU.")
     check(estimator)
 
 

@@ -234,9 +234,9 @@ class TopKAutoencoder(Autoencoder):
             The reconstructions.
         """
         check_is_fitted(self)
-        return _by_token(self._rebuild, X, self._n_features_out)
+        return _by_token(self._inverse_transform_rows, X, self._n_features_out)
 
-    def _rebuild(self, codes: Array) -> Array:
+    def _inverse_transform_rows(self, codes: Array) -> Array:
         if not device_sparse.is_sparse_on_device(codes):
             return super().inverse_transform(codes)
         check_width(codes, self._n_features_out, "components")
