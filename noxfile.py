@@ -22,29 +22,20 @@ assert model.fit(X[::2], y[::2]).score(X[1::2], y[1::2]) > 0.9
 """
 
 
-@nox.session(python=["3.11", "3.13"])
+@nox.session(python=["3.14", "3.15"])
 def tests(session):
     """Test with the newest dependencies."""
     session.install("-e", ".[test]")
     session.run("pytest", *session.posargs)
 
 
-@nox.session(python="3.11")
+@nox.session
 def lowest(session):
     """Test with the lowest versions that the package declares."""
     project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
     floors = project["dependencies"] + project["optional-dependencies"]["dask"]
     session.install("-e", ".[test]", *(floor.replace(">=", "==") for floor in floors))
-    # Old releases draw these from the new releases of their own dependencies.
-    quiet = {"PYTEST_ADDOPTS": "-W ignore::DeprecationWarning"}
-    session.run("pytest", *session.posargs, env=quiet)
-
-
-@nox.session(python="3.11")
-def lowest_torch(session):
-    """Test tensors with the lowest PyTorch that the manual names."""
-    session.install("-e", ".[test]", "torch==2.4.1")
-    session.run("pytest", "tests/test_devices.py", "tests/test_containers.py")
+    session.run("pytest", *session.posargs)
 
 
 @nox.session

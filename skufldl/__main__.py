@@ -8,7 +8,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, override
 
 import joblib
 import numpy as np
@@ -33,6 +33,7 @@ _N_REPORTED = 5_000
 
 
 class _Parser(argparse.ArgumentParser):
+    @override
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog}: error: {message.splitlines()[0]}\n")
 

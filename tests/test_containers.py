@@ -2,7 +2,6 @@
 
 import tracemalloc
 
-import h5py
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -124,6 +123,7 @@ def test_half_precision_and_tensors_give_the_result_of_float32(estimator, kind):
 
 @pytest.mark.parametrize("estimator", ESTIMATORS, ids=name_of)
 def test_hdf5_data_set_of_patches(estimator, tmp_path):
+    h5py = pytest.importorskip("h5py")
     patches = 1.0 * COUNTS.reshape(30, 2, 4, 1)
     with h5py.File(tmp_path / "patches.h5", "w") as file:
         given = result(estimator, file.create_dataset("patches", data=patches))

@@ -4,7 +4,7 @@ import math
 import sys
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
-from typing import Any, TypeAlias
+from typing import Any
 
 import array_api_compat
 import numpy as np
@@ -13,7 +13,7 @@ from scipy import linalg, sparse
 from skufldl._core.sparse_block import SparseBlock
 
 # An array of any library that follows the Array API, which has no type of its own.
-Array: TypeAlias = Any
+type Array = Any
 
 # Beyond this the sigmoid is 0 to double precision, and products of it would underflow.
 _SATURATION = 37.0

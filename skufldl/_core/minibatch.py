@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from itertools import islice
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -12,15 +12,13 @@ from skufldl._core.data.rows import Rows
 from skufldl._core.objective import FitOptions, Objective
 from skufldl._core.stopping import StoppingRule
 
-Model = TypeVar("Model")
-
 # Rows cannot be overfitted in fewer passes. A rise that late is no transient either.
 _PASSES_TO_OVERFIT, _LATE_STEP = 10, 512
 # Scoring costs a pass over the monitored rows, so it waits for this many times that.
 _WORK_BEFORE_SCORING = 4
 
 
-class MiniBatchTrainer(ABC, Generic[Model]):
+class MiniBatchTrainer[Model](ABC):
     """Learns from mini-batches, which are too noisy to judge progress by."""
 
     # Polyak averaging weighs update t as t to this power.

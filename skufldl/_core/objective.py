@@ -1,7 +1,7 @@
 """The terms of an objective, and how a trainer is told to minimise one."""
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -38,7 +38,7 @@ class Objective(NamedTuple):
 
 
 # Called with the objective after each step of learning.
-Report: TypeAlias = Callable[[Objective], None]
+type Report = Callable[[Objective], None]
 
 
 class FitOptions(NamedTuple):

@@ -61,7 +61,7 @@ def rows_at(table: Array, numbers: Array) -> Array:
 
 def weighted_row_sums(table: Array, numbers: Array, weights: Array) -> Array:
     """Return ``sum_j weights[i, j] * table[numbers[i, j]]`` in each row ``i``."""
-    if is_torch_array(table) and not table.is_mps:  # Apple's lacks it before 2.9.
+    if is_torch_array(table):
         return sys.modules["torch"].nn.functional.embedding_bag(
             numbers, table.contiguous(), mode="sum", per_sample_weights=weights
         )

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, override
 
 import numpy as np
 from scipy import optimize
@@ -109,16 +109,20 @@ class _Recipe(Strategy):
     method: str = "cg"
     min_steps = _N_BATCHES
 
+    @override
     def is_complete_after(self, n_steps: int) -> bool:
         return n_steps <= _N_BATCHES
 
+    @override
     def training_solver(self, dictionary: Array, workers: Workers, step: int) -> Encode:
         return self.monitor_solver(dictionary, workers)
 
+    @override
     def monitor_solver(self, dictionary: Array, workers: Workers) -> Encode:
         assert isinstance(self.penalty, GroupL2)  # SciPy needs its gradient.
         return partial(_improve_codes, self.method, dictionary, self.penalty)
 
+    @override
     def statistics(self, dictionary: Array, step: int, batch: Rows) -> Sums:
         return super().statistics(dictionary, step, OneBlock(**vars(batch)))
 

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, override
 
 import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
@@ -52,6 +52,7 @@ class FloatTransformer(SavingMixin, TransformerMixin, BaseEstimator):
 class RowTransformer(FloatTransformer):
     """A transformer of rows. It reads them in blocks, so they may be sparse."""
 
+    @override
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True

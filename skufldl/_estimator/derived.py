@@ -1,12 +1,10 @@
 """Keep what is derived from a fitted model between calls, outside its saved state."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
-
-Derived = TypeVar("Derived")
 
 _KEPT: WeakKeyDictionary[Any, tuple[list[Any], Any]] = WeakKeyDictionary()
 
@@ -17,7 +15,9 @@ def _is_unchanged(kept: Any, value: Any) -> bool:
     return type(kept) is type(value) and bool(kept == value)
 
 
-def derived(owner: Any, inputs: Iterable[Any], build: Callable[[], Derived]) -> Derived:
+def derived[Derived](
+    owner: Any, inputs: Iterable[Any], build: Callable[[], Derived]
+) -> Derived:
     """Return ``build()``, or its last result for `owner` if `inputs` are the same.
 
     Inputs are scalars and NumPy arrays. They are compared by value, since users may

@@ -3,15 +3,13 @@
 import copy
 from collections.abc import Callable
 from functools import partial, wraps
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 from array_api_compat import is_dask_array
 from sklearn import get_config
 
 from skufldl._core.arrays import Array
-
-Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 def check_not_lazy_frame(X: Any) -> None:
@@ -73,7 +71,7 @@ def map_rows(function: Callable[[Array], Array], X: Array, example: Array) -> Ar
     )
 
 
-def lazy_on_dask(method: Method) -> Method:
+def lazy_on_dask[Method: Callable[..., Any]](method: Method) -> Method:
     """Make a method that maps row to row return a lazy result for a Dask array."""
 
     @wraps(method)

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, override
 
 import numpy as np
 from numpy.random import default_rng
@@ -203,6 +203,7 @@ class Learner(
         with self._open(X, "objective") as rows:
             return self._objective(rows)
 
+    @override
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.array_api_support = not any(self._host_only_options().values())

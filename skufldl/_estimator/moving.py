@@ -3,14 +3,12 @@
 import copy
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from array_api_compat import is_array_api_obj
 from sklearn.base import BaseEstimator
 
 from skufldl._core.arrays import Array, moved_beside
-
-Model = TypeVar("Model")
 
 # An optimiser is rebuilt from the weights, wherever they now are.
 _DROPPED = ("optimizer", "fingerprint")
@@ -35,7 +33,7 @@ def converted(value: Any, convert: Callable[[Array], Array]) -> Any:
     return convert(value) if is_array_api_obj(value) and value.ndim else value
 
 
-def move_model(model: Model, *, like: Any) -> Model:
+def move_model[Model](model: Model, *, like: Any) -> Model:
     """Return a copy of a fitted model whose arrays are where another array is.
 
     Parameters

@@ -8,13 +8,13 @@ neither, unless its default changes what an old model does.
 import inspect
 import sys
 from collections.abc import Callable
-from typing import Any, SupportsIndex, TypeAlias
+from typing import Any, SupportsIndex, override
 
 from skufldl._core.data.stream import NEVER
 from skufldl._estimator.moving import converted
 from skufldl._estimator.settings import settings_in
 
-State: TypeAlias = dict[str, Any]
+type State = dict[str, Any]
 
 FORMAT = 2
 _STAMP = "_skufldl_format"
@@ -65,6 +65,7 @@ _blank.__module__ = "skufldl"
 class SavingMixin:
     """Stamps a saved state with its format, and brings an older one up to date."""
 
+    @override
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
         # By public name, so that pickles outlive the layout. Not so users' subclasses.
         name = type(self).__name__
@@ -75,6 +76,7 @@ class SavingMixin:
     def __sklearn_array_api_convert__(self, converter: Callable[[Any], Any]) -> Any:
         return converted(self, converter)
 
+    @override
     def __getstate__(self) -> State:
         return vars(self) | {_STAMP: FORMAT}
 

@@ -1,6 +1,6 @@
 """What the two autoencoders share."""
 
-from typing import ClassVar
+from typing import ClassVar, override
 
 from skufldl._core.arrays import Array
 from skufldl._core.networks.layers import Weights
@@ -23,6 +23,7 @@ class Autoencoder(StreamingLearner):
         "decoder_intercept_": "d",
     }
 
+    @override
     def _suits(self, request: FitRequest) -> bool:
         return self._explained_in_sample(request) > 0
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, override
 
 from skufldl._core.arrays import Array, as_float64, float_dtype
 from skufldl._core.data.moments import Moments
@@ -184,6 +184,7 @@ class SparseAutoencoder(Autoencoder):
         self.verbose = verbose
         self.random_state = random_state
 
+    @override
     def _check_parameters(self) -> None:
         super()._check_parameters()
         check_integer("n_components", self.n_components)
@@ -198,12 +199,15 @@ class SparseAutoencoder(Autoencoder):
         check_option("tuned_for", self.tuned_for, "auto", "patches", "tables")
         check_option("fit_solver", self.fit_solver, "auto", *SCIPY_METHODS)
 
+    @override
     def _remedy_for_triviality(self) -> str:
         return "lower weight_decay and sparsity_weight or set them to 'auto'"
 
+    @override
     def _update_schedule(self) -> UpdateSchedule:
         return STREAM_SCHEDULE
 
+    @override
     def _check_batch(self, rows: Rows, moments: Moments, stream: Stream) -> None:
         is_settled = (
             self.output_activation == "auto" and stream.n_seen >= MIN_ROWS_TO_JUDGE
@@ -212,9 +216,11 @@ class SparseAutoencoder(Autoencoder):
         if output == "sigmoid":
             _check_sigmoid_reaches(moments)
 
+    @override
     def _host_only_options(self) -> dict[str, bool]:
         return {"fit_solver": self.fit_solver != "auto"}
 
+    @override
     def _fit(self, request: FitRequest) -> tuple[bool, dict[str, Any]]:
         start, units, options = request.start, request.units, request.options
         k = int(self.n_components) if start is None else self._n_features_out
@@ -303,16 +309,19 @@ class SparseAutoencoder(Autoencoder):
             units,
         )
 
+    @override
     def _transform(self, rows: Rows) -> Array:
         encoder, bias = fitted_beside(rows.data, self.components_, self.intercept_)
         encode = partial(sigmoid_layer, weights=encoder.T, bias=bias)
         return rows.stack(encode, self._n_features_out)
 
+    @override
     def _decode(self, codes: Array) -> Array:
         decode = partial(self._problem(Units()).output, self._weights(codes))
         with open_rows(codes, self.n_jobs) as rows:
             return rows.stack(decode, self.n_features_in_)
 
+    @override
     def _objective(self, rows: Rows) -> Objective:
         weights = self._weights(as_float64(rows.first()))
         return self._problem(Units()).evaluate(weights, rows).objective

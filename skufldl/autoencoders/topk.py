@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import partial
-from typing import Any
+from typing import Any, override
 
 from array_api_compat import is_array_api_obj
 from scipy import sparse
@@ -202,6 +202,7 @@ class TopKAutoencoder(Autoencoder):
         self.random_state = random_state
 
     @lazy_on_dask
+    @override
     def transform(self, X: Any) -> Array:
         """Encode each row, or each token.
 
@@ -220,6 +221,7 @@ class TopKAutoencoder(Autoencoder):
         return _by_token(super().transform, X, getattr(self, "n_features_in_", 0))
 
     @lazy_on_dask
+    @override
     def inverse_transform(self, X: Any) -> Array:
         """Rebuild rows, or tokens, from their codes.
 
@@ -246,6 +248,7 @@ class TopKAutoencoder(Autoencoder):
         with full_precision(values):
             return codes @ weights.decoder + weights.decoder_bias
 
+    @override
     def _check_parameters(self) -> None:
         super()._check_parameters()
         check_integer("n_components", self.n_components, None)
@@ -253,9 +256,11 @@ class TopKAutoencoder(Autoencoder):
         check_integer("batch_size", self.batch_size)
         check_option("sparse_output", self.sparse_output, True, False)
 
+    @override
     def _remedy_for_triviality(self) -> str:
         return "raise n_components, n_nonzero_coefs or max_iter"
 
+    @override
     def _open(
         self, X: Any, method: str, reset: bool = False
     ) -> AbstractContextManager[Rows]:
@@ -268,12 +273,15 @@ class TopKAutoencoder(Autoencoder):
             check_on_host(X, {"sparse_output": self.sparse_output}, vars(self))
         return super()._open(X, method, reset)
 
+    @override
     def _may_drop_columns(self) -> bool:
         return True
 
+    @override
     def _update_schedule(self) -> UpdateSchedule:
         return UpdateSchedule(int(self.batch_size), _REPLAY)
 
+    @override
     def _start(self, request: FitRequest, checkpoint: Checkpoint) -> Start:
         start = super()._start(request, checkpoint)
         # The optimiser keeps its standard units until the rows drift from them.
@@ -281,10 +289,12 @@ class TopKAutoencoder(Autoencoder):
         has_drifted = kept and have_other_units(Moments(*kept), request.moments)
         return start._replace(optimizer={}) if has_drifted else start
 
+    @override
     def _choose_units(self, request: FitRequest) -> Units:
         optimizer = request.start.optimizer if request.start else {}
         return Units.of(Moments(*optimizer.get("moments", request.moments)))
 
+    @override
     def _fit(self, request: FitRequest) -> tuple[bool, dict[str, Any]]:
         start, rows, rng = request.start, request.standard_rows, request.options.rng
         k = self._choose_sizes(request)
@@ -348,6 +358,7 @@ class TopKAutoencoder(Autoencoder):
         units = Units.of(moments)
         return Weights(encoder, bias / units.scale, decoder, units.to_standard(centre))
 
+    @override
     def _warn_of_unused_components(self, optimizer: dict[str, Any]) -> None:
         k = self._n_features_out
         if self.n_dead_ > UNUSED_SHARE_TO_WARN * k:
@@ -358,6 +369,7 @@ class TopKAutoencoder(Autoencoder):
                 "scale.",
             )
 
+    @override
     def _transform(self, rows: Rows) -> Array:
         k = self._n_features_out
         weights, selection = self._weights(rows.data), RowTopK(self._count())
@@ -369,17 +381,20 @@ class TopKAutoencoder(Autoencoder):
             return stack_rows(list(rows.map(lambda X: to_csr(codes(X)), k)))
         return device_sparse.stack_sparsely(rows.map(codes, k))
 
+    @override
     def _row_errors(self, rows: Rows) -> Array:
         rows = rows.sparsely()
         errors = block_errors(rows, self._weights(rows.data), RowTopK(self._count()))
         return rows.stack(lambda X: errors(X)[:, None], 1)[:, 0]
 
+    @override
     def _decode(self, codes: Array) -> Array:
         weights = self._weights(codes)
         rows = codes @ weights.decoder
         rows += weights.decoder_bias
         return rows
 
+    @override
     def _objective(self, rows: Rows) -> Objective:
         error = mean_error(rows, self._weights(rows.data), RowTopK(self._count()))
         return Objective.of(error, 0.0, 0.0)

@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, override
 
 import numpy as np
 from sklearn.utils import Tags
@@ -90,11 +90,13 @@ class Coder(StreamingLearner):
     # The others that shape a code.
     _coding_settings: tuple[str, ...] = ("epsilon", "transform_tol")
 
+    @override
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         return tags
 
+    @override
     def _check_parameters(self) -> None:
         super()._check_parameters()
         check_integer("n_components", self.n_components, None)
@@ -112,15 +114,18 @@ class Coder(StreamingLearner):
                 "fit_solver='auto'."
             )
 
+    @override
     def _host_only_options(self) -> dict[str, bool]:
         return {
             "fit_solver": self.fit_solver != "auto",
             "sparse_output": self.sparse_output,
         }
 
+    @override
     def _remedy_for_triviality(self) -> str:
         return f"lower alpha from {np.min(self.alpha_):.3g} or set center=True"
 
+    @override
     def _screen(self, rows: Rows) -> tuple[Rows, Moments]:
         is_given = self.dict_init is not None and self.center is not True
         if is_given and not self.max_iter and self._has_given_penalty():
@@ -130,13 +135,16 @@ class Coder(StreamingLearner):
     def _has_given_penalty(self) -> bool:
         return not isinstance(self.alpha, str)
 
+    @override
     def _may_drop_columns(self) -> bool:
         return self.dict_init is None
 
+    @override
     def _update_schedule(self) -> UpdateSchedule:
         size = _AUTO_BATCH_ROWS if self.batch_size == "auto" else int(self.batch_size)
         return UpdateSchedule(size, _REPLAY)
 
+    @override
     def _fit(self, request: FitRequest) -> tuple[bool, dict[str, Any]]:
         start, options, example = request.start, request.options, request.rows.first()
         xp, atoms = namespace(example), self._given_dictionary(example, bool(start))
@@ -197,6 +205,7 @@ class Coder(StreamingLearner):
             )
         return atoms
 
+    @override
     def _choose_units(self, request: FitRequest) -> Units:
         """Set `mean_`, and `alpha_` from the data's spread about it."""
         rows, moments, xp = request.rows, request.moments, namespace(request.rows.data)
@@ -247,6 +256,7 @@ class Coder(StreamingLearner):
             1, min(2 * self.n_features_in_, _MAX_DEFAULT_ATOMS, request.n_expected // 2)
         )
 
+    @override
     def _warn_of_unused_components(self, optimizer: dict[str, Any]) -> None:
         n_dead = np.count_nonzero(optimizer.get("dead", ()))
         if n_dead == self._n_features_out:
@@ -294,11 +304,13 @@ class Coder(StreamingLearner):
             else rows
         )
 
+    @override
     def _transform(self, rows: Rows) -> Array:
         rows, k = self._rows_to_code(rows), self._n_features_out
         with self._encoding(rows) as encode:
             return encode_rows(rows, self._output_of(encode), k, self.sparse_output)
 
+    @override
     def _row_errors(self, rows: Rows) -> Array:
         rows = self._rows_to_code(rows)
         errors = row_errors(rows, *fitted_beside(rows.data, self.components_))
@@ -306,6 +318,7 @@ class Coder(StreamingLearner):
             column = rows.stack(lambda X: errors(X, encode(X))[:, None], 1)
         return column[:, 0]
 
+    @override
     def _rebuild(self, X: Array) -> Array:
         """Return the reconstructions of checked rows, whatever `transform` gives."""
         self._check_library(X, "transform")
@@ -319,12 +332,14 @@ class Coder(StreamingLearner):
     def _output_of(self, encode: Encode) -> Encode:
         return encode
 
+    @override
     def _decode(self, codes: Array) -> Array:
         atoms, mean = fitted_beside(codes, self.components_, self.mean_)
         rows = codes @ atoms
         rows += mean
         return rows
 
+    @override
     def _objective(self, rows: Rows) -> Objective:
         rows = self._centred(rows)
         with self._encoding(rows) as encode:

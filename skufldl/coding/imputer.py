@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, override
 
 import numpy as np
 from numpy.random import default_rng
@@ -136,6 +136,7 @@ class SparseImputer(OneToOneFeatureMixin, RowTransformer):
             fill = partial(self._fill, self._first_estimate())
             return rows.stack(fill, self.n_features_in_, _SHARED_ROWS)
 
+    @override
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True

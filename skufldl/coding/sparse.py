@@ -2,7 +2,7 @@
 
 import math
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, override
 
 import numpy as np
 
@@ -192,6 +192,7 @@ class SparseCoder(Coder):
     def _problem(self) -> CodingProblem:
         return CodingProblem(*(getattr(self, name) for name in CodingProblem._fields))
 
+    @override
     def _check_parameters(self) -> None:
         self._refuse_dictionary_as_count()
         super()._check_parameters()
@@ -225,16 +226,19 @@ class SparseCoder(Coder):
                 "SparseCoder(dict_init=D, max_iter=0)."
             )
 
+    @override
     def _open(
         self, X: Any, method: str, reset: bool = False
     ) -> AbstractContextManager[Rows]:
         self._refuse_dictionary_as_count()  # scikit-learn's needs no `fit`.
         return super()._open(X, method, reset)
 
+    @override
     def _host_only_options(self) -> dict[str, bool]:
         own = self._problem.beyond_the_lasso() | {"positive_dict": self.positive_dict}
         return super()._host_only_options() | own
 
+    @override
     def _remedy_for_triviality(self) -> str:
         if self.max_error is not None:
             return f"lower max_error from {self.max_error:.3g}"
@@ -242,16 +246,20 @@ class SparseCoder(Coder):
             return "raise n_components or n_nonzero_coefs"
         return super()._remedy_for_triviality()
 
+    @override
     def _centers_by_default(self) -> bool:
         is_positive = self.positive_code or self.positive_dict
         return super()._centers_by_default() and not is_positive
 
+    @override
     def _has_given_penalty(self) -> bool:
         return self._problem.is_pursuit or super()._has_given_penalty()
 
+    @override
     def _choose_alpha(self, spread: float) -> Any:
         return 0.0 if self._problem.is_pursuit else super()._choose_alpha(spread)
 
+    @override
     def _count_atoms(self, given: int | None, request: FitRequest) -> int:
         count = self.n_nonzero_coefs or 1
         default = max(count, self._default_n_atoms(request))
@@ -260,23 +268,27 @@ class SparseCoder(Coder):
         self._penalty(n_atoms, self.alpha_)  # Refuses what does not suit that many.
         return n_atoms
 
+    @override
     def _penalty(self, n_atoms: int, alpha: Any) -> Penalty:
         if self.epsilon:
             groups, positive = Groups.singletons(n_atoms), bool(self.positive_code)
             return GroupL2(groups, alpha, float(self.epsilon), positive)
         return self._problem._replace(alpha=alpha).penalty(n_atoms)
 
+    @override
     def _strategy(self, penalty: Penalty) -> Strategy:
         if not self.positive_dict:
             return Strategy(penalty)
         is_sparse = self._problem.is_pursuit or np.any(self.alpha_)
         return non_negative_strategy(penalty, is_factorisation=not is_sparse)
 
+    @override
     def _screen(self, rows: Rows) -> tuple[Rows, Moments]:
         rows, moments = super()._screen(rows)
         self._check_batch(rows, moments, Stream())
         return rows, moments
 
+    @override
     def _check_batch(self, rows: Rows, moments: Moments, stream: Stream) -> None:
         is_positive = self.positive_dict and self.positive_code and self.max_iter
         if not is_positive or moments.low >= 0:
@@ -293,6 +305,7 @@ class SparseCoder(Coder):
                 "turn one of the two off."
             )
 
+    @override
     def _given_dictionary(self, example: Array, resume: bool) -> Array:
         atoms = super()._given_dictionary(example, resume)
         if self.positive_dict and not resume and atoms is not None and atoms.min() < 0:

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from typing import Any
+from typing import Any, override
 
 from skufldl._core.arrays import as_float64, like, to_dense
 from skufldl._core.coding.groups import Groups, squarest_grid
@@ -168,10 +168,12 @@ class TopographicSparseCoder(Coder):
         self.verbose = verbose
         self.random_state = random_state
 
+    @override
     def _auto_alpha(self, lasso_alpha: float) -> float:
         # Each atom pays in pool_size**2 groups, and its neighbours share the cost.
         return lasso_alpha / int(self.pool_size) ** 1.75
 
+    @override
     def _check_parameters(self) -> None:
         super()._check_parameters()
         check_number("alpha", self.alpha, "auto", zero=False)
@@ -187,6 +189,7 @@ class TopographicSparseCoder(Coder):
                 "with fit_solver='cg' and epsilon=1e-5."
             )
 
+    @override
     def _count_atoms(self, given: int | None, request: FitRequest) -> int:
         n_atoms = given or self.n_components
         if self.grid_shape is not None:
@@ -211,12 +214,14 @@ class TopographicSparseCoder(Coder):
         self.grid_shape_ = shape
         return math.prod(shape)
 
+    @override
     def _strategy(self, penalty: Penalty) -> Strategy:
         return Strategy(penalty, MOMENTUM, atoms_from_noise)
 
     def _groups(self) -> Groups:
         return Groups.on_grid(self.grid_shape_, int(self.pool_size), bool(self.wrap))
 
+    @override
     def _penalty(self, n_atoms: int, alpha: float) -> Penalty:
         if math.prod(self.grid_shape_) != n_atoms:
             raise ValueError(
@@ -225,6 +230,7 @@ class TopographicSparseCoder(Coder):
             )
         return group_penalty(self._groups(), alpha, float(self.epsilon))
 
+    @override
     def _output_of(self, encode: Encode) -> Encode:
         if self.output == "codes":
             return encode
@@ -232,6 +238,7 @@ class TopographicSparseCoder(Coder):
         return lambda block: like(block, norms(as_float64(to_dense(encode(block)))))
 
     @property
+    @override
     def inverse_transform(self) -> Any:
         """Rebuild rows from their codes. Pooled output has no inverse."""
         if self.output == "pooled":

@@ -2,6 +2,7 @@
 
 import math
 from numbers import Real
+from typing import override
 
 import numpy as np
 
@@ -61,6 +62,7 @@ class PatchScaler(Preprocessor):
         self.n_std = n_std
         self.feature_range = feature_range
 
+    @override
     def _check_parameters(self) -> None:
         check_number("n_std", self.n_std, zero=False)
         bounds = self.feature_range
@@ -71,9 +73,11 @@ class PatchScaler(Preprocessor):
                 "lower one first."
             )
 
+    @override
     def _fit(self, rows: Rows) -> None:
         self.std_ = math.sqrt(_mean_row_variance(self, rows))
 
+    @override
     def _transform(self, rows: Rows) -> Array:
         return rows.stack(self._squash, self.n_features_in_)
 
@@ -117,15 +121,18 @@ class ContrastNormalizer(Preprocessor):
     def __init__(self, *, epsilon: float | str = "auto") -> None:
         self.epsilon = epsilon
 
+    @override
     def _check_parameters(self) -> None:
         check_number("epsilon", self.epsilon, "auto")
 
+    @override
     def _fit(self, rows: Rows) -> None:
         if self.epsilon == "auto":
             self.epsilon_ = _AUTO_CONTRAST_EPSILON * _mean_row_variance(self, rows)
         else:
             self.epsilon_ = float(self.epsilon)
 
+    @override
     def _transform(self, rows: Rows) -> Array:
         epsilon = in_force(self, "epsilon")
         return rows.stack(

@@ -1,7 +1,7 @@
 """ZCA whitening."""
 
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, override
 
 import numpy as np
 from sklearn.utils import Tags
@@ -146,14 +146,17 @@ class ZCA(Preprocessor):
         rows += like(X, self.mean_)
         return rows
 
+    @override
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.array_api_support = True
         return tags
 
+    @override
     def _check_parameters(self) -> None:
         check_number("epsilon", self.epsilon, "auto")
 
+    @override
     def _fit(self, rows: Rows) -> None:
         self._whiten(*self._measure(rows), rows.first().dtype, is_final=True)
 
@@ -201,6 +204,7 @@ class ZCA(Preprocessor):
         self.whitening_ = cast((axes / spreads) @ axes.T, dtype)
         self.coloring_ = cast((axes * spreads) @ axes.T, dtype)
 
+    @override
     def _transform(self, rows: Rows) -> Array:
         check_same_library(rows.data, self.mean_, "ZCA.transform")
         mean, whitening = fitted_beside(rows.data, self.mean_, self.whitening_)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, override
 
 import numpy as np
 
@@ -157,18 +157,22 @@ class _Trainer(MiniBatchTrainer[Array]):
         self.memory = dict(state.get("memory", {}))  # Belongs to the update.
         self.dead = np.zeros(start.shape[0], dtype=bool)
 
+    @override
     def _snapshot(self) -> Array:
         return self.average
 
+    @override
     def _restore(self, model: Array) -> None:
         self.average = self.dictionary = model
         self.memory = {}
 
+    @override
     def _score(self, model: Array, rows: Rows) -> float:
         solver = self._strategy.monitor_solver(model, rows.workers)
         penalty = self._strategy.penalty
         return coding_objective(rows, solver, model, penalty, self._decay).total
 
+    @override
     def _step(self, batch: Rows) -> Objective:
         m, before, strategy = len(batch), self.dictionary, self._strategy
         error, penalty, *sums = batch.reduce(

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
+from typing import override
 
 import numpy as np
 from scipy import linalg
@@ -172,9 +173,11 @@ def _atoms_from_axes(rows: Rows, n_atoms: int, rng: np.random.Generator) -> np.n
 class _ExactCodes(Strategy):
     """Positive atoms overlap, so greedy codes would be too rough to learn from."""
 
+    @override
     def training_solver(self, dictionary: Array, workers: Workers, step: int) -> Encode:
         return self.monitor_solver(dictionary, workers)
 
+    @override
     def monitor_solver(self, dictionary: Array, workers: Workers) -> Encode:
         return self.penalty.solver(dictionary, workers, tol=0)
 

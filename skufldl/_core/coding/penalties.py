@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, override
 
 import numpy as np
 from scipy import sparse
@@ -78,10 +78,12 @@ class GroupL2(Penalty):
     positive: bool = False
 
     @property
+    @override
     def entries_per_atom(self) -> int:
         return self.groups.overlap
 
     @property
+    @override
     def attracts_atoms(self) -> bool:
         return self.groups.size > 1
 
@@ -90,6 +92,7 @@ class GroupL2(Penalty):
         squares = self.groups.sum_by_group((codes * codes).T)
         return namespace(codes).sqrt(squares + self.epsilon).T
 
+    @override
     def total(self, codes: Array) -> Array:
         xp = namespace(codes)
         return self.alpha * xp.sum(as_float64(xp.sum(self.norms(codes), axis=1)))
@@ -100,17 +103,21 @@ class GroupL2(Penalty):
         inverse = 1 / namespace(codes).where(norms > 0, norms, 1.0)
         return self.alpha * codes * self.groups.sum_by_atom(inverse.T).T
 
+    @override
     def in_units_of(self, scale: float) -> "GroupL2":
         return replace(self, alpha=self.alpha / scale, epsilon=self.epsilon / scale**2)
 
+    @override
     def solver(self, dictionary: Array, workers: Workers, tol: float) -> Solver:
         return CertifiedSplitting(dictionary, tol, **vars(self))
 
+    @override
     def training_solver(
         self, dictionary: Array, workers: Workers, effort: float
     ) -> Solver:
         return ApproximateSplitting(dictionary, effort, **vars(self))
 
+    @override
     def monitor_solver(self, dictionary: Array, workers: Workers) -> Solver:
         if self.groups.size == 1:
             return super().monitor_solver(dictionary, workers)
@@ -131,6 +138,7 @@ class L1(Penalty):
 
     takes_sparse_rows = True
 
+    @override
     def total(self, codes: Array) -> Array:
         xp, values = namespace(codes), codes.data if sparse.issparse(codes) else codes
         if isinstance(self.alpha, tuple):
@@ -139,16 +147,19 @@ class L1(Penalty):
             total = self.alpha * xp.sum(xp.abs(values), dtype=widest_float(values))
         return total + self.ridge / 2 * squared_norm(values) if self.ridge else total
 
+    @override
     def in_units_of(self, scale: float) -> "L1":
         if isinstance(self.alpha, tuple):
             return replace(self, alpha=tuple(alpha / scale for alpha in self.alpha))
         return replace(self, alpha=self.alpha / scale)
 
+    @override
     def solver(self, dictionary: Array, workers: Workers, tol: float) -> Solver:
         if on_host(dictionary):
             return ActiveSetSolver(dictionary, workers, **vars(self))
         return self._as_groups(dictionary).solver(dictionary, workers, tol)
 
+    @override
     def training_solver(
         self, dictionary: Array, workers: Workers, effort: float
     ) -> Solver:
@@ -173,12 +184,15 @@ class L0(Penalty):
 
     takes_sparse_rows = True
 
+    @override
     def total(self, codes: Array) -> float:
         return 0.0
 
+    @override
     def in_units_of(self, scale: float) -> "L0":
         return replace(self, max_error=self.max_error and self.max_error / scale**2)
 
+    @override
     def solver(self, dictionary: Array, workers: Workers, tol: float) -> Solver:
         return ActiveSetSolver(dictionary, workers, **vars(self))
 

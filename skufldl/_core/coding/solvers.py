@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import TypeAlias
 
 from skufldl._core.arrays import (
     Array,
@@ -14,9 +13,9 @@ from skufldl._core.arrays import (
 )
 
 # Maps a block of rows to their codes, as a `Solver` does.
-Encode: TypeAlias = Callable[[Array], Array]
+type Encode = Callable[[Array], Array]
 # Told the worst relative duality gap, if a solver leaves one above its tolerance.
-OnMiss: TypeAlias = Callable[[float], None]
+type OnMiss = Callable[[float], None]
 
 
 class Solver(ABC):

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, override
 
 import dask
 import numpy as np
@@ -87,6 +87,7 @@ class DaskRows(Rows):
         (first,) = first_row.reduce(lambda part: (part.data,))
         return (DaskRows if is_kept else _StreamedRows)(first, workers, parts=parts)
 
+    @override
     def sparsely(self, if_so: bool = True) -> Rows:
         return self  # A task that `reduce` runs can ask that of its own rows.
 
@@ -94,9 +95,11 @@ class DaskRows(Rows):
     def _starts(self) -> np.ndarray:
         return np.cumsum([0, *(len(part.numbers) for part in self.parts)])
 
+    @override
     def __len__(self) -> int:
         return int(self._starts[-1])
 
+    @override
     def _slices(self, width: int, shared_rows: int | None) -> list[slice]:
         raise TypeError("The rows of a Dask array are not here to be sliced.")
 
@@ -105,6 +108,7 @@ class DaskRows(Rows):
         run = _opaque(operator.call)
         return [run(shared, *part) for part in self.parts if len(part.numbers)]
 
+    @override
     def reduce(self, task: Callable[[Rows], Sums]) -> Sums:
         sums = self._tasks(task)
         while len(sums) > _FAN_IN:
@@ -112,6 +116,7 @@ class DaskRows(Rows):
             sums = [_opaque(_add_copies)(*group) for group in groups]
         return _add_copies(*compute(*sums))
 
+    @override
     def map(
         self,
         function: Callable[[Array], Any],
@@ -122,6 +127,7 @@ class DaskRows(Rows):
             self.reduce(lambda rows: (list(rows.map(function, width, shared_rows)),))[0]
         )
 
+    @override
     def sum(
         self,
         function: Callable[[Array], Sums],
@@ -130,6 +136,7 @@ class DaskRows(Rows):
     ) -> Sums:
         return self.reduce(lambda rows: rows.sum(function, width, shared_rows))
 
+    @override
     def cached(self) -> Rows:
         if len(self) * self.data.shape[1] > MAX_CACHED_ENTRIES:
             return self
@@ -138,6 +145,7 @@ class DaskRows(Rows):
         parts = tuple(map(_Part, chunks, numbers))
         return DaskRows(self.first(), self.workers, parts=parts)
 
+    @override
     def take(self, numbers: np.ndarray) -> Rows:
         numbers = np.sort(numbers)
         groups = np.split(numbers, np.searchsorted(numbers, self._starts[1:-1]))
@@ -151,6 +159,7 @@ class DaskRows(Rows):
                 parts.append(_Part(chunk, own[group - start]))
         return replace(self, parts=tuple(parts))
 
+    @override
     def thinned(self, stride: int) -> Rows:
         parts = (
             _Part(chunk, numbers[-int(start) % stride :: stride])
@@ -158,9 +167,11 @@ class DaskRows(Rows):
         )
         return replace(self, parts=tuple(parts))
 
+    @override
     def gather(self) -> Array:
         return np.concatenate(self.reduce(lambda rows: ([rows.gather()],))[0])
 
+    @override
     def _draw_pass(self, batch_size: int, rng: np.random.Generator) -> np.ndarray:
         filled = np.flatnonzero(sizes := np.diff(self._starts))
         if len(filled) <= _CHUNKS_PER_BATCH:
@@ -186,10 +197,12 @@ class _StreamedRows(DaskRows):
     def _fits_here(self, n_rows: int) -> bool:
         return n_rows * self.data.shape[1] <= _FETCHED_ENTRIES
 
+    @override
     def take(self, numbers: np.ndarray) -> Rows:
         rows = super().take(numbers)
         return Rows(rows.gather(), self.workers) if self._fits_here(len(rows)) else rows
 
+    @override
     def batches(
         self, size: int, rng: np.random.Generator, without: Any = ()
     ) -> Iterator[Rows]:

@@ -10,7 +10,7 @@ import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
-from typing import Any, TypeAlias
+from typing import Any, override
 
 import numpy as np
 from scipy import sparse
@@ -49,7 +49,7 @@ MAX_CACHED_ENTRIES = 2**26
 # Mini-batches are drawn without replacement from samples of up to this many rows.
 _PASS_ROWS = 2**18
 
-Sums: TypeAlias = tuple[Any, ...]
+type Sums = tuple[Any, ...]
 
 
 def _unchanged(block: Array) -> Array:
@@ -287,5 +287,6 @@ class Rows:
 class OneBlock(Rows):
     """Rows that every pass reads all at once."""
 
+    @override
     def _slices(self, width: int, shared_rows: int | None) -> list[slice]:
         return [slice(0, len(self))]

@@ -6,14 +6,10 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import chain, islice
-from typing import Any, TypeVar
+from typing import Any
 
 from skufldl._core.data.blas_limit import BLAS_LIMIT
 from skufldl._core.machine import cpu_count
-
-Task = TypeVar("Task")
-Result = TypeVar("Result")
-
 
 # Enough to keep every thread busy while the oldest task ends.
 _QUEUED_PER_THREAD = 3
@@ -33,7 +29,7 @@ class Workers:
         self.n_threads = n_threads
         self._pool = ThreadPoolExecutor(n_threads, initializer=_enter_worker)
 
-    def map(
+    def map[Task, Result](
         self, function: Callable[[Task], Result], tasks: Iterable[Task]
     ) -> Iterator[Result]:
         """Yield each task's result, with few of them in memory at a time."""
@@ -53,7 +49,7 @@ class Workers:
         while queue:
             yield queue.popleft().result()
 
-    def run(self, function: Callable[[Task], Any], tasks: Iterable[Task]) -> None:
+    def run[Task](self, function: Callable[[Task], Any], tasks: Iterable[Task]) -> None:
         """Do every task."""
         deque(self.map(function, tasks), maxlen=0)
 

@@ -10,7 +10,7 @@ import pickle
 import uuid
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, override
 
 import numba
 from numba.core.caching import FunctionCache
@@ -60,11 +60,13 @@ class KernelCache(FunctionCache):
         kernel = f"{function.__module__}.{function.__name__}.{python}"
         self._cache_file: Any = _Files(Path(self.cache_path), kernel, sources)
 
+    @override
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         with suppress(Exception):
             return super().load_overload(sig, target_context)
         return None
 
+    @override
     def save_overload(self, sig: Any, data: Any) -> None:
         with suppress(OSError):
             super().save_overload(sig, data)

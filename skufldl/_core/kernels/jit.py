@@ -14,7 +14,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from skufldl._core.kernels.step import UNREGISTERED_STEPS, Function
+from skufldl._core.kernels.step import UNREGISTERED_STEPS
 
 # Fast maths lets sums vectorise. It assumes finite input, which callers check.
 _OPTIONS: dict[str, Any] = {"fastmath": True, "error_model": "numpy"}
@@ -64,7 +64,7 @@ def _compile_aside(function: Callable[..., Any], arguments: tuple[Any, ...]) -> 
         pool.shutdown(wait=False)
 
 
-def kernel(function: Function) -> Function:
+def kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile on first use and cache on disk; the result releases the GIL."""
 
     @wraps(function)

@@ -8,7 +8,7 @@ A number beside a vector takes the vector's dtype.
 Arrays must be C-contiguous, and long enough for the last vector: see `padded`.
 """
 
-from typing import Any, TypeAlias
+from typing import Any, override
 
 import numpy as np
 
@@ -17,12 +17,13 @@ from skufldl._core.kernels.step import step
 VECTOR_BYTES = 64
 # How many lanes a vector of each precision has.
 SINGLES, DOUBLES = 16, 8
-Vector: TypeAlias = Any
+type Vector = Any
 
 
 class _Register(np.ndarray):
     """A value, as a compiled vector is: ``a += b`` leaves other names for `a` alone."""
 
+    @override
     def __array_ufunc__(
         self, ufunc: Any, method: str, *inputs: Any, **options: Any
     ) -> Any:

@@ -1,14 +1,12 @@
 """Mark the functions that kernels may call. `jit` compiles them inline."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
-
-Function = TypeVar("Function", bound=Callable[..., Any])
+from typing import Any
 
 UNREGISTERED_STEPS: list[Callable[..., Any]] = []
 
 
-def step(function: Function) -> Function:
+def step[Function: Callable[..., Any]](function: Function) -> Function:
     """Let kernels call this function, which must not allocate or return arrays."""
     UNREGISTERED_STEPS.append(function)
     return function

@@ -5,7 +5,7 @@ SciPy's cannot take a preconditioner without a restart, nor an array on a GPU.
 
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 from skufldl._core.arrays import Array, as_float64, widest_float
 from skufldl._core.data.threads import ONE_THREAD, Workers
@@ -31,9 +31,6 @@ class _Evaluated(Protocol):
     def gradient(self) -> Array: ...
 
 
-Evaluated = TypeVar("Evaluated", bound=_Evaluated)
-
-
 class _Memory:
     """The memory of recent steps, and how the gradient changed along each."""
 
@@ -41,7 +38,7 @@ class _Memory:
         self._workers = workers
         self._pairs: deque[tuple[Array, Array, float]] = deque(maxlen=_MEMORY)
 
-    def step(
+    def step[Evaluated: _Evaluated](
         self,
         evaluate: Callable[[Array], Evaluated],
         precondition: Callable[[Array], Array],
@@ -89,7 +86,7 @@ class _Memory:
         return step
 
 
-def minimize(
+def minimize[Evaluated: _Evaluated](
     evaluate: Callable[[Array, int], Evaluated],
     make_preconditioner: Callable[[Array, Evaluated], Callable[[Array], Array]],
     point: Array,

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import log_softmax, softmax
@@ -15,7 +15,7 @@ from skufldl._core.networks.preconditioning import LayerInverse
 from skufldl._core.objective import Objective
 from skufldl._core.pca import PrincipalAxes
 
-Layer: TypeAlias = tuple[np.ndarray, np.ndarray]  # Weights (out, in), and bias.
+type Layer = tuple[np.ndarray, np.ndarray]  # Weights (out, in), and bias.
 
 
 class _Evaluation(NamedTuple):

@@ -8,7 +8,6 @@ share, learns from every row. `offset` leaves the encoder as free as an untied o
 
 import math
 from functools import partial
-from typing import TypeAlias
 
 import numpy as np
 
@@ -32,7 +31,7 @@ from skufldl._core.sparse_block import SparseBlock
 from skufldl._core.topk.network import count_firings
 from skufldl._core.topk.selection import RowTopK
 
-TopKState: TypeAlias = dict[str, Array]
+type TopKState = dict[str, Array]
 
 PARAMETERS = "decoder", "offset", "gain", "bias", "axis_gain", "centre"
 # Atoms that start this far from their rows spread out better.

@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, override
 
 import numpy as np
 
@@ -91,14 +91,17 @@ class TopKTrainer(MiniBatchTrainer[TopKState]):
         monitor = rows.take(held_out) if n_held else rows
         return self.train(rows, monitor, batch_size, options, held_out)
 
+    @override
     def _snapshot(self) -> TopKState:
         names = "frequency", *(f"mean {name}" for name in PARAMETERS)
         return copy_of({name: self.state[name] for name in names})
 
+    @override
     def _restore(self, model: TopKState) -> None:
         self.state |= model | copy_of({x: model[f"mean {x}"] for x in PARAMETERS})
         self._refresh_encoder(slice(None))
 
+    @override
     def _score(self, model: TopKState, rows: Rows) -> float:
         return mean_error(rows, averaged_weights(model), self._selection)
 
@@ -109,6 +112,7 @@ class TopKTrainer(MiniBatchTrainer[TopKState]):
             state["decoder"], state["centre"], state["damping"], self._selection,
         )  # fmt: skip
 
+    @override
     def _step(self, batch: Rows) -> Objective:
         state, (k, d) = self.state, self._encoder.shape
         *gradients, usage, error, firings = batch.reduce(self._network().gradients)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import cached_property, partial
 from itertools import combinations_with_replacement
-from typing import Any
+from typing import Any, override
 
 import numpy as np
 from scipy import sparse
@@ -105,6 +105,7 @@ class ActiveSetSolver(Solver):
         columns[:, : len(self._dictionary)] = self._dictionary.T
         return columns
 
+    @override
     def _solve(self, X: Any, missing: Any, on_miss: OnMiss) -> sparse.csr_array:
         to_explain = np.empty(0)
         if self._max_error is not None:
@@ -160,6 +161,7 @@ class GreedySolver(ActiveSetSolver):
 
     _precision = np.float32
 
+    @override
     def _solve(self, X: Any, missing: Any, on_miss: OnMiss) -> sparse.csr_array:
         if missing is not None:
             return super()._solve(X, missing, on_miss)

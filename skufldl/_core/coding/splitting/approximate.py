@@ -5,7 +5,7 @@ float32, of about unit variance.
 """
 
 import math
-from typing import Any
+from typing import Any, override
 
 from skufldl._core.arrays import (
     Array,
@@ -65,6 +65,7 @@ class ApproximateSplitting(SplittingSolver):
         self._pad, self._code_unit = pad / unit, unit / norm
         self._n_steps = _STEPS_EARLY + int(effort * (_STEPS_LATE - _STEPS_EARLY))
 
+    @override
     def _solve(self, X: Array, missing: Array, on_miss: OnMiss) -> Array:
         xp, is_grouped = namespace(X), self._groups.size > 1
         n_steps = self._n_steps if is_grouped else _STEPS_SINGLE

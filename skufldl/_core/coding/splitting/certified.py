@@ -8,7 +8,7 @@ little. Its multipliers are a dual solution, which certifies the codes.
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, override
 
 from array_api_compat import device
 
@@ -112,6 +112,7 @@ class CertifiedSplitting(SplittingSolver):
         self._shared_atoms = self._share * self._atoms
         self._basis = basis if span is None else span @ basis
 
+    @override
     def _solve(self, X: Array, missing: Array, on_miss: OnMiss) -> Array:
         xp, batch = namespace(X), self._start(cast(X, self._atoms.dtype), missing)
         waiting = xp.arange(X.shape[0], device=device(X))
