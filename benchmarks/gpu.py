@@ -51,6 +51,8 @@ def run_in_time(names, bench):
                 print(f"{name} was stopped after {SECONDS_PER_JOB} s.", flush=True)
                 run_in_time(names[place:], bench)
                 return False
+        pool.close()
+        pool.join()
     return True
 
 

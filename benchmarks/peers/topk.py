@@ -1,5 +1,7 @@
 """Top-k autoencoders in PyTorch: two networks, and one tuned loop that trains both."""
 
+import os
+
 import torch
 from torch.nn import functional
 
@@ -22,7 +24,8 @@ def lean_network(n_components, width, count, device):
 
 
 def sparsify_network(n_components, width, count, device):
-    """Do the same with the network of ``eai-sparsify``."""
+    """Do the same with the network of ``eai-sparsify``, on the CPU."""
+    os.environ["SPARSIFY_DISABLE_TRITON"] = "1"  # Its Triton decoder needs a GPU.
     from sparsify import Sae, SaeConfig
 
     model = Sae(width, SaeConfig(num_latents=n_components, k=count), device)
