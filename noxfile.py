@@ -39,6 +39,14 @@ def lowest(session):
 
 
 @nox.session
+def interop(session):
+    """Exchange models with the real SAELens and sparsify."""
+    session.install("-e", ".[test]", "sae-lens", "eai-sparsify")
+    session.run("python", "-c", "import sae_lens, sparsify")  # Or tests would skip.
+    session.run("pytest", "tests/interop", *session.posargs)
+
+
+@nox.session
 def numba_prerelease(session):
     """Test with Numba's newest pre-release, since the kernels use its internals."""
     session.install("-e", ".[test]")

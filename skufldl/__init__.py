@@ -1,6 +1,6 @@
 """Fast sparse feature learning, as scikit-learn estimators."""
 
-from skufldl import datasets, image, metrics, objectives, plotting
+from skufldl import datasets, image, interop, metrics, objectives, plotting
 from skufldl._core.objective import Objective
 from skufldl._estimator.moving import move_model
 from skufldl._estimator.saving import _blank  # noqa: F401  Pickles name it.
@@ -34,6 +34,7 @@ __all__ = [
     "TopographicSparseCoder",
     "datasets",
     "image",
+    "interop",
     "metrics",
     "move_model",
     "objectives",

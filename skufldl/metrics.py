@@ -1,12 +1,15 @@
 """Measures of what a model has learned."""
 
+import copy
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
+from array_api_compat import is_torch_array
 from scipy import sparse
 from scipy.optimize import linear_sum_assignment
-from sklearn.utils import check_array
+from sklearn.utils import Bunch, check_array
 
 from skufldl._core.arrays import (
     Array,
@@ -14,8 +17,8 @@ from skufldl._core.arrays import (
     beside,
     like,
     namespace,
+    on_host,
     squared_norm,
-    to_dense,
     to_numpy,
     unit_rows,
     zero_missing,
@@ -24,19 +27,26 @@ from skufldl._core.coding.groups import grid_distances
 from skufldl._core.data.moments import measure_moments
 from skufldl._core.data.open import open_rows
 from skufldl._core.data.rows import Rows
+from skufldl._core.topk.selection import firing_counts
+from skufldl._estimator.learner import Learner
 from skufldl._estimator.models import atoms_of, grid_of, last_step
 from skufldl._estimator.parameters import check_integer
-from skufldl._estimator.validation import check_rows
+from skufldl._estimator.validation import as_array, check_rows
+from skufldl.autoencoders._tokens import token_rows
+from skufldl.autoencoders.topk import TopKAutoencoder
 from skufldl.coding._base import Coder
 
 __all__ = [
     "dictionary_similarity",
     "imputation_score",
+    "latent_report",
     "top_activating_rows",
     "topographic_order",
 ]
 
-# Codes are searched this many rows at a time, so that they need not all be held.
+# A latent that fires more often than this is dense, by the field's usual measure.
+DENSE_SHARE = 0.1
+# Dense codes of this many rows are small beside the model.
 _SEARCH_ROWS = 2048
 # More would ask for another alpha than complete rows do; fewer would be noisy.
 _HIDDEN_SHARE = 0.1
@@ -189,7 +199,86 @@ def dictionary_similarity(A: Any, B: Any) -> float:
     return float(cosines[linear_sum_assignment(cosines, maximize=True)].mean())
 
 
-def top_activating_rows(model: Any, X: Any, n: int = 10) -> np.ndarray:
+def _code_blocks(step: Any, X: Any) -> Iterator[sparse.csr_array]:
+    """Yield the codes of a few rows at a time, so that they need not all be held."""
+    if isinstance(step, TopKAutoencoder):
+        X, _ = token_rows(as_array(X), step.n_features_in_)
+        if on_host(step.components_):  # It spares searching dense codes.
+            step = copy.copy(step).set_params(sparse_output=True)
+            step._sklearn_output_config = {"transform": "default"}
+    X = X.tocsr() if sparse.issparse(X) else X
+    n_rows = X.shape[0] if hasattr(X, "shape") else len(X)
+    for start in range(0, max(n_rows, 1), _SEARCH_ROWS):
+        codes = step.transform(X[start : start + _SEARCH_ROWS])
+        codes = codes.to_dense() if is_torch_array(codes) else codes
+        yield sparse.csr_array(to_numpy(check_array(codes, accept_sparse="csr")))
+
+
+def latent_report(model: Any, X: Any) -> Bunch:
+    """Tell how well a model rebuilds rows, and how it uses its latents on them.
+
+    Parameters
+    ----------
+    model : fitted learner with sparse codes, or a pipeline that ends in one
+        A `TopKAutoencoder` or a coder.
+    X : array-like
+        Input to the model, best held out. A rare latent counts as dead on few rows.
+
+    Returns
+    -------
+    report : Bunch
+        A dict whose keys are also attributes.
+
+        explained_variance : float
+            The model's ``score``.
+        l0 : float
+            The mean number of non-zeros in a code.
+        n_dead, n_dense : int
+            How many latents never fire, and fire on over a tenth of the rows.
+        dead, dense : ndarray of int
+            Which those are.
+        frequency : ndarray of shape (n_latents,)
+            The share of the rows on which each latent fires.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_digits
+    >>> from skufldl import TopKAutoencoder
+    >>> from skufldl.metrics import latent_report
+    >>> X = load_digits().data
+    >>> model = TopKAutoencoder(64, n_nonzero_coefs=4, random_state=0).fit(X)
+    >>> report = latent_report(model, X)
+    >>> round(report.l0), report.n_dead, report.explained_variance > 0.7
+    (4, 0, True)
+    """
+    step, X = last_step(model, X)
+    if not isinstance(step, Learner):
+        raise ValueError(
+            f"{type(step).__name__} does not rebuild rows from latents; pass a "
+            "TopKAutoencoder or a coder."
+        )
+    firings, n_rows = 0, 0
+    for codes in _code_blocks(step, X):
+        firings, n_rows = firings + firing_counts(codes), n_rows + codes.shape[0]
+    frequency = np.divide(firings, n_rows)
+    dead, dense = (
+        np.flatnonzero(frequency == 0),
+        np.flatnonzero(frequency > DENSE_SHARE),
+    )
+    return Bunch(
+        explained_variance=step.score(X),
+        l0=float(frequency.sum()),
+        n_dead=len(dead),
+        n_dense=len(dense),
+        dead=dead,
+        dense=dense,
+        frequency=frequency,
+    )
+
+
+def top_activating_rows(
+    model: Any, X: Any, n: int = 10, *, return_activations: bool = False
+) -> Any:
     """Find the rows that excite each latent most, which is how to read a latent.
 
     Parameters
@@ -198,14 +287,19 @@ def top_activating_rows(model: Any, X: Any, n: int = 10) -> np.ndarray:
         Its output's columns are the latents.
     X : array-like
         Input to the model. In a pipeline, rows are those of the last step's input.
+        Tokens are numbered as in ``X.reshape(-1, n_features)``.
     n : int, default=10
         How many rows to find for each latent.
+    return_activations : bool, default=False
+        Whether to return the latents' values on those rows too.
 
     Returns
     -------
     rows : ndarray of int, of shape (n_latents, n)
         Row numbers, the most exciting first. Where fewer than `n` rows give a latent
         a positive value, the rest is -1.
+    activations : ndarray of shape (n_latents, n)
+        Only if asked for. They are 0 where the row is -1.
 
     Examples
     --------
@@ -218,20 +312,18 @@ def top_activating_rows(model: Any, X: Any, n: int = 10) -> np.ndarray:
            [ 2, -1]])
     """
     check_integer("n", n)
-    step, X = last_step(model, X)
-    X = X.tocsr() if sparse.issparse(X) else X
-    best: Any = None
-    for start in range(
-        0, max(X.shape[0] if hasattr(X, "shape") else len(X), 1), _SEARCH_ROWS
-    ):
-        codes = step.transform(X[start : start + _SEARCH_ROWS])
-        codes = to_numpy(check_array(to_dense(codes)))
-        if best is None:
-            best, rows = np.zeros((codes.shape[1], n)), np.full((codes.shape[1], n), -1)
-        values = np.hstack([best, codes.T])
-        # Padding comes first and ties go to the earlier, so zeros never displace it.
-        places = np.argsort(-values, axis=1, kind="stable")[:, :n]
-        best = np.take_along_axis(values, places, axis=1)
-        earlier = np.take_along_axis(rows, np.minimum(places, n - 1), axis=1)
-        rows = np.where(places < n, earlier, start + places - n)
-    return rows
+    start = 0
+    for block in _code_blocks(*last_step(model, X)):
+        if not start:
+            best, rows = np.zeros((k := block.shape[1], n)), np.full((k, n), -1)
+        codes = block.tocoo()
+        is_high = codes.data > best[codes.col, -1]
+        latents = np.r_[np.repeat(np.arange(k), n), codes.col[is_high]]
+        values = np.r_[best.ravel(), codes.data[is_high]]
+        numbers = np.r_[rows.ravel(), start + codes.row[is_high].astype(int)]
+        order = np.lexsort((numbers, -values, latents))
+        kept = order[
+            np.searchsorted(latents[order], np.arange(k))[:, None] + np.arange(n)
+        ]
+        best, rows, start = values[kept], numbers[kept], start + block.shape[0]
+    return (rows, best) if return_activations else rows

@@ -13,6 +13,7 @@ ESTIMATORS = [
     skufldl.TopographicSparseCoder(),
     skufldl.TopographicSparseCoder(output="pooled", wrap=False, max_iter=20),
     skufldl.TopKAutoencoder(max_iter=50),
+    skufldl.TopKAutoencoder(selection="batch", nested="auto", max_iter=20),
     skufldl.StackedAutoencoderClassifier(),
     skufldl.ThresholdEncoder(skufldl.SparseCoder(random_state=0)),
     skufldl.ConvolutionalFeatures(patch_size=1, pool_grid=1, image_shape=(1, -1)),

@@ -192,8 +192,7 @@ def test_pipeline_scores_under_metadata_routing(make, X):
 
 def test_history_holds_each_term_of_each_iteration(make, X):
     model = make(max_iter=7, tol=0).fit(X)
-    total, *terms = model.history_.values()
-    assert tuple(model.history_) == model.objective(X)._fields
+    total, *terms = (model.history_[name] for name in model.objective(X)._fields)
     assert len(total) == model.n_iter_ == 7
     assert_allclose(total, sum(terms))
 

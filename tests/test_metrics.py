@@ -9,6 +9,7 @@ import skufldl
 from skufldl import ConvolutionalFeatures, SparseCoder, TopographicSparseCoder
 from skufldl.metrics import (
     dictionary_similarity,
+    latent_report,
     top_activating_rows,
     topographic_order,
 )
@@ -68,9 +69,38 @@ def test_top_rows_are_the_largest_codes_across_blocks(sparse_output):
     model = SparseCoder(
         alpha=0.1, dict_init=np.eye(4), max_iter=0, sparse_output=sparse_output
     )
-    rows = top_activating_rows(model.fit(X), X, n=5)
+    rows, values = top_activating_rows(model.fit(X), X, n=5, return_activations=True)
+    assert values[3] == pytest.approx([3.9, 2.9, 1.9, 0, 0])
+    assert values[0] == pytest.approx(X[rows[0], 0] - 0.1)
     assert rows[:3].tolist() == np.argsort(-X.T)[:3, :5].tolist()
     assert rows[3].tolist() == [1, 2, 0, -1, -1]
+
+
+@pytest.mark.parametrize("output", ["default", "pandas"])
+def test_report_counts_what_the_codes_show(digits, output):
+    X = np.tile(digits[0][:1500], (2, 1))
+    model = skufldl.TopKAutoencoder(64, selection="batch", max_iter=20, tol=0).fit(X)
+    model.threshold_[5] = np.inf
+    codes, score = model.transform(X), model.score(X)
+    frequency, tokens = np.mean(codes > 0, axis=0), X.reshape(3, 1000, 64)
+    report = latent_report(model.set_output(transform=output), tokens)
+    assert report.frequency == pytest.approx(frequency)
+    assert (report.l0, report.explained_variance) == pytest.approx(
+        (frequency.sum(), score)
+    )
+    assert 5 in report.dead
+    assert report.n_dead == np.sum(frequency == 0)
+    assert report.dense.tolist() == np.flatnonzero(frequency > 0.1).tolist()
+    best = top_activating_rows(model, tokens, 1)[6, 0]
+    assert codes[best, 6] == pytest.approx(codes[:, 6].max())
+    assert not model.sparse_output
+
+
+def test_report_takes_a_pipeline_that_ends_in_a_coder(X):
+    model = make_pipeline(StandardScaler(), SparseCoder(6, n_nonzero_coefs=2)).fit(X)
+    assert latent_report(model, X).l0 == pytest.approx(2)
+    with pytest.raises(ValueError, match="StandardScaler does not rebuild"):
+        latent_report(model[:1], X)
 
 
 def test_top_rows_takes_images_of_mixed_sizes(photos):

@@ -102,7 +102,7 @@ def test_recurring_loud_rows_are_rebuilt_and_cost_the_others_little():
     expected = model.fit(clean).score(clean[1:128])
     model.fit(X)
     assert model.score(clean[1:128]) > expected - 0.02
-    assert model.score(X) > 0.8
+    assert model.score(X) > 0.95
 
 
 def test_heavy_tails_leave_most_rows_a_code():

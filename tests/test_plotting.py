@@ -12,9 +12,15 @@ from skufldl import (
     ConvolutionalFeatures,
     PatchExtractor,
     SparseCoder,
+    TopKAutoencoder,
     TopographicSparseCoder,
 )
-from skufldl.plotting import plot_filters, plot_history, plot_orientation_map
+from skufldl.plotting import (
+    plot_filters,
+    plot_history,
+    plot_latents,
+    plot_orientation_map,
+)
 
 
 def fixed_map(atoms, shape):
@@ -80,6 +86,24 @@ def test_history_draws_the_terms_in_use(X):
         "sparsity",
     ]
     assert_allclose(lines[0].get_ydata(), model.history_["total"])
+
+
+def test_top_k_history_draws_the_error_once_and_the_held_out_rows(digits):
+    model = TopKAutoencoder(16, random_state=0).fit(digits[0])
+    left, right = plot_history(model).figure.axes
+    labels = [text.get_text() for text in right.get_legend().texts]
+    assert labels == ["reconstruction", "held-out explained variance", "dead latents"]
+    assert len(left.lines) == 1
+    assert right.lines[0].get_ydata()[-1] == model.history_["explained_variance"][-1]
+
+
+def test_histogram_of_latents_holds_the_living_ones():
+    X = np.zeros((1000, 4))
+    X[:, 0], X[:20, 1], X[:1, 2] = 1, 1, 1
+    ax = plot_latents(SparseCoder(alpha=0.1, dict_init=np.eye(4), max_iter=0).fit(X), X)
+    places = [bar.get_x() for bar in ax.patches if bar.get_height()]
+    assert_allclose(places, [0.001, 0.02, 1], rtol=0.3)
+    assert ax.get_title().startswith("1 dead and 1 dense of 4")
 
 
 def test_map_shows_the_orientation_and_position_of_planted_edges():

@@ -17,6 +17,7 @@ LEARNERS = [
     SparseCoder(8, max_error=0.5, n_nonzero_coefs=3, center=False, **SHORT),
     SparseCoder(8, alpha=0, positive_code=True, positive_dict=True, **SHORT),
     TopKAutoencoder(8, n_nonzero_coefs=2, **SHORT),
+    TopKAutoencoder(8, selection="batch", nested="auto", **SHORT),
 ]
 
 
@@ -29,7 +30,7 @@ def documents(n_rows, width, n_words):
     return sparse.csr_array(parts, (n_rows, width))  # It stores some entries twice.
 
 
-@pytest.mark.parametrize("learner", LEARNERS, ids=range(4))
+@pytest.mark.parametrize("learner", LEARNERS, ids=range(5))
 @pytest.mark.parametrize(("width", "n_words"), [(600, 600), (1500, 1500), (9000, 900)])
 def test_sparse_rows_give_the_result_of_dense_ones(learner, width, n_words):
     X = documents(300, width, n_words)
@@ -44,7 +45,7 @@ def test_sparse_rows_give_the_result_of_dense_ones(learner, width, n_words):
         assert_allclose(*answers, atol=1e-9)
 
 
-@pytest.mark.parametrize("learner", LEARNERS, ids=range(4))
+@pytest.mark.parametrize("learner", LEARNERS, ids=range(5))
 def test_stream_of_wide_rows_takes_up_new_words(learner):
     X, model = documents(2400, 9000, 900), clone(learner)
     late = X[1200:][:, ::-1]
@@ -56,7 +57,7 @@ def test_stream_of_wide_rows_takes_up_new_words(learner):
     assert model.score(late) > max(before + 0.1, 0.1)
 
 
-@pytest.mark.parametrize("learner", LEARNERS, ids=range(4))
+@pytest.mark.parametrize("learner", LEARNERS, ids=range(5))
 def test_memory_is_a_few_copies_of_the_model(learner):
     X = sparse.random_array((4000, 100_000), density=4e-4, format="csr", rng=0)
     clone(learner).fit(X[:50]).score(X[:50])  # Compiles.

@@ -15,8 +15,10 @@ LEARNERS = [
     skufldl.SparseCoder(25, random_state=0),
     skufldl.TopographicSparseCoder(25, random_state=0),
     skufldl.TopKAutoencoder(25, random_state=0),
+    skufldl.TopKAutoencoder(25, selection="batch", nested="auto", random_state=0),
 ]
-WEIGHTS = "components_", "intercept_", "decoder_components_", "decoder_intercept_"
+BY_LATENT = "components_", "intercept_", "decoder_components_", "threshold_"
+WEIGHTS = *BY_LATENT, "decoder_intercept_"
 
 
 @pytest.fixture(scope="module")
@@ -67,7 +69,7 @@ def test_training_goes_on_from_weights_that_were_set(trained, X, past, method):
 
 def test_edit_in_place_is_noticed(trained, X):
     model = copy.deepcopy(trained)
-    for name in WEIGHTS[:3]:
+    for name in BY_LATENT:
         if hasattr(model, name):
             getattr(model, name)[:] = getattr(trained, name)[::-1]
     assert agreement(model.partial_fit(X).components_, trained.components_[::-1]) > 0.9
@@ -87,7 +89,7 @@ def test_warm_start_after_blank_rows_starts_afresh(trained, X):
 
 def test_pruned_model_trains_on(trained, X):
     model = copy.deepcopy(trained)
-    for name in WEIGHTS[:3]:
+    for name in BY_LATENT:
         if hasattr(model, name):
             setattr(model, name, getattr(model, name)[:20])
     assert model.partial_fit(X).transform(X).shape[1] == 20

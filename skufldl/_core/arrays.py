@@ -217,6 +217,8 @@ def kth_largest(array: Array, k: int) -> Array:
     """Return a column of each row's `k`-th largest entry."""
     if array_api_compat.is_torch_array(array):  # Several times faster than sorting.
         return array.topk(k, sorted=False).values.amin(dim=1, keepdim=True)
+    if on_host(array):
+        return np.partition(array, -k, axis=1)[:, -k, None]
     return namespace(array).sort(array, axis=1, stable=False)[:, -k, None]
 
 

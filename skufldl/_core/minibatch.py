@@ -9,7 +9,7 @@ import numpy as np
 
 from skufldl._core.arrays import Array, to_numpy
 from skufldl._core.data.rows import Rows
-from skufldl._core.objective import FitOptions, Objective
+from skufldl._core.objective import FitOptions, Objective, Step
 from skufldl._core.stopping import StoppingRule
 
 # Rows cannot be overfitted in fewer passes. A rise that late is no transient either.
@@ -49,13 +49,18 @@ class MiniBatchTrainer[Model](ABC):
         scores: dict[int, float] = {}
         step, settled = 0, False
         for step, batch in enumerate(islice(batches, options.max_iter), 1):
-            options.report(self._step(batch))
+            options.announce()
+            objective = self._step(batch)
             if rule.tol > 0 and step >= first_scored and _is_scored(step):
                 scores[step] = self._score(model := self._snapshot(), monitor)
                 if scores[step] <= min(scores.values()):
                     best = model
-                if settled := _has_settled(scores, rule, may_overfit=step >= late):
-                    break
+                settled = _has_settled(scores, rule, may_overfit=step >= late)
+            measures = self._measures(is_last=step == options.max_iter)
+            if options.report(Step(objective, self._snapshot, measures)):
+                return False
+            if settled:
+                break
         if scores:
             last = scores.get(step) or self._score(self._snapshot(), monitor)
             if last > min(scores.values()):
@@ -74,6 +79,10 @@ class MiniBatchTrainer[Model](ABC):
 
     def _count_idle_rows(self, usage: Array, batch: Rows) -> None:
         self.idle_rows = np.where(to_numpy(usage) > 0, 0, self.idle_rows + len(batch))
+
+    def _measures(self, is_last: bool) -> dict[str, float]:
+        """Return what to report of the latest step, besides its objective."""
+        return {}
 
     @abstractmethod
     def _step(self, batch: Rows) -> Objective:

@@ -1,7 +1,7 @@
 """The terms of an objective, and how a trainer is told to minimise one."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -37,8 +37,12 @@ class Objective(NamedTuple):
         return Objective(*(factor * term for term in self))
 
 
-# Called with the objective after each step of learning.
-type Report = Callable[[Objective], None]
+class Step(NamedTuple):
+    """What a trainer tells of one step."""
+
+    objective: Objective
+    model: Callable[[], Any]  # Gives what the trainer would return if it stopped now.
+    measures: dict[str, float]  # Any others, by name. They have no unit.
 
 
 class FitOptions(NamedTuple):
@@ -47,4 +51,20 @@ class FitOptions(NamedTuple):
     max_iter: int
     tol: float
     rng: np.random.Generator
-    report: Report = lambda objective: None
+    # Called after each step. A true answer ends training, with that step's model.
+    report: Callable[[Step], bool | None] = lambda step: None
+    # Called at least once before each step.
+    announce: Callable[[], None] = lambda: None
+
+    def converting(
+        self, convert: Callable[[Any], Any], factor: float = 1.0
+    ) -> "FitOptions":
+        """Return options that convert each reported model, and scale its objective."""
+
+        def report(step: Step) -> bool | None:
+            objective, model, measures = step
+            return self.report(
+                Step(objective.scaled(factor), lambda: convert(model()), measures)
+            )
+
+        return self._replace(report=report)

@@ -1,6 +1,7 @@
 """The UFLDL exercises as they were set, on ``scipy.optimize.minimize``."""
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, override
@@ -25,7 +26,7 @@ from skufldl._core.data.rows import OneBlock, Rows, Sums
 from skufldl._core.data.threads import Workers
 from skufldl._core.networks.layers import Weights
 from skufldl._core.networks.sigmoid import AutoencoderProblem
-from skufldl._core.objective import FitOptions, Objective
+from skufldl._core.objective import FitOptions, Objective, Step
 from skufldl._core.stopping import StoppingRule
 
 # The values of `fit_solver` that lead here, and SciPy's names for them.
@@ -60,14 +61,15 @@ def train_with_scipy(
     latest: list[Objective] = []
 
     def evaluate(point: np.ndarray) -> tuple[float, np.ndarray]:
+        options.announce()
         here = problem.evaluate(Weights.unflatten(point, d), rows)
         latest[:] = [here.objective]
         return here.objective.total, here.gradient
 
     def after_step(point: np.ndarray) -> None:
-        options.report(latest[0])  # A line search ends on the point that it accepts.
-        totals.append(latest[0].total)
-        if rule.is_met_by(totals, len(totals)):
+        totals.append(latest[0].total)  # A line search ends on the point it accepts.
+        step = Step(latest[0], partial(Weights.unflatten, point, d), {})
+        if options.report(step) or rule.is_met_by(totals, len(totals)):
             raise StopIteration
 
     if not options.max_iter:
@@ -78,7 +80,8 @@ def train_with_scipy(
     ).x  # fmt: skip
     if not totals:  # The start was a minimum.
         evaluate(point)
-        after_step(point)
+        with suppress(StopIteration):
+            after_step(point)
     converged = len(totals) < options.max_iter or rule.is_met_by(totals, len(totals))
     return Weights.unflatten(point, d), converged
 

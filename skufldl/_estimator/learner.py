@@ -1,13 +1,14 @@
 """What the estimators that learn filters have in common."""
 
 from abc import ABC, abstractmethod
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any, Self, override
 
 import numpy as np
 from numpy.random import default_rng
 from sklearn.base import ClassNamePrefixFeaturesOutMixin
+from sklearn.callback import with_callbacks
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
@@ -26,17 +27,17 @@ from skufldl._core.data.rows import Rows
 from skufldl._core.data.stream import Stream
 from skufldl._core.data.units import Units
 from skufldl._core.memory import check_fits_in_memory
-from skufldl._core.objective import FitOptions, Objective, Report
-from skufldl._estimator.base import IterativeMixin, RowTransformer, warn
+from skufldl._core.objective import FitOptions, Objective
+from skufldl._estimator.base import RowTransformer, warn
 from skufldl._estimator.checkpoint import Checkpoint
+from skufldl._estimator.iterative import IterativeMixin
 from skufldl._estimator.lazy import lazy_on_dask
 from skufldl._estimator.narrowing import narrowed, used_columns, widened
 from skufldl._estimator.parameters import check_option
 from skufldl._estimator.request import FitRequest
 from skufldl._estimator.resuming import ResumingMixin
-from skufldl._estimator.rollback import unchanged_on_failure
 from skufldl._estimator.screening import screen_rows
-from skufldl._estimator.settings import remember_settings
+from skufldl._estimator.settings import remember_settings, settings_in
 from skufldl._estimator.validation import (
     check_floats,
     check_on_host,
@@ -71,7 +72,10 @@ class Learner(
     warm_start: bool
     random_state: Any
 
-    def fit(self, X: Any, y: Any = None) -> Self:
+    # Whether training takes outliers at their size, and gives them less weight itself.
+    _weighs_loud_rows = False
+
+    def fit(self, X: Any, y: Any = None, **params: Any) -> Self:
         """Learn from unlabelled rows.
 
         Parameters
@@ -81,27 +85,43 @@ class Learner(
             but `TopKAutoencoder` refuses three axes, which may be tokens.
         y : Ignored
             Present for compatibility with pipelines.
+        **params : dict
+            Metadata that scikit-learn routes to the callbacks.
 
         Returns
         -------
         self : object
             The fitted estimator. If fitting fails, it stays as it was.
         """
+        return self._fit_all(X, y, params)
+
+    @with_callbacks
+    def _fit_all(self, X: Any, y: Any, params: dict[str, Any]) -> Self:
         self._check_parameters()
         checkpoint = self._last_checkpoint()
         resume = self.warm_start and hasattr(self, "components_")
         if resume and not checkpoint.stream.summary:
             resume = self._is_edited(checkpoint)  # Rows all alike have taught nothing.
-        with unchanged_on_failure(self), self._open(X, "fit", not resume) as given:
+        with (
+            self._following("fit", X, y, params) as progress,
+            self._open(X, "fit", not resume) as given,
+            self._open_validation(params) as validation,
+        ):
             rows, moments = self._screen(given)
-            options = FitOptions(
-                self.max_iter, self.tol, default_rng(self.random_state)
-            )
-            request = FitRequest(rows, moments, len(rows), options)
-            self._train(partial(self._learn, request, checkpoint, resume))
-            checkpoint.stream = Stream.after_fit(moments, len(rows))
+            rng = default_rng(self.random_state)
+            options = FitOptions(self.max_iter, self.tol, rng)
+            request = FitRequest(rows, moments, len(rows), options, validation)
+            learn = partial(self._learn, request, checkpoint, resume)
+            had_its_chance = self._train(progress, learn, options)
             self._checkpoint = checkpoint.pack()
-            self._warn_if_poor(request, checkpoint.optimizer)
+            if had_its_chance and self._is_trivial(request):
+                warn(
+                    self,
+                    "rebuilds the rows no better than their mean does; check that X "
+                    f"varies, and {self._remedy_for_triviality()}.",
+                )
+            else:
+                self._warn_of_unused_components(checkpoint.optimizer)
         return self
 
     @lazy_on_dask
@@ -237,20 +257,30 @@ class Learner(
         return Units.of(request.moments)
 
     def _learn(
-        self, request: FitRequest, checkpoint: Checkpoint, resume: bool, report: Report
+        self,
+        request: FitRequest,
+        checkpoint: Checkpoint,
+        resume: bool,
+        options: FitOptions,
     ) -> bool:
         """Complete the request, and have `_fit` carry it out."""
         if resume:
             request = request._replace(start=self._start(request, checkpoint))
         request = request._replace(units=self._choose_units(request))
-        converged, optimizer = self._fit_used_columns(request, report)
+        if not request.is_partial:
+            checkpoint.stream = Stream.after_fit(request.moments, request.n_seen)
+        # A callback's copy of the model trains on from its weights alone.
+        private = {
+            "_checkpoint": Checkpoint(checkpoint.stream).pack(),
+            "_fitted_with": settings_in(self.__dict__),
+        }
+        options = options.converting(lambda attributes: attributes | private)
+        converged, optimizer = self._fit_used_columns(request._replace(options=options))
         checkpoint.update(optimizer, self._public_weights())
         remember_settings(self)
         return converged
 
-    def _fit_used_columns(
-        self, request: FitRequest, report: Report
-    ) -> tuple[bool, dict[str, Any]]:
+    def _fit_used_columns(self, request: FitRequest) -> tuple[bool, dict[str, Any]]:
         """Call `_fit`, without the columns that are all zero if they are many."""
         names = [name for name, axes in self._weight_names.items() if "d" in axes]
         weights = {name: getattr(self, name) for name in names if request.start}
@@ -261,32 +291,26 @@ class Learner(
             request = narrowed(request, columns)
             for name, part in weights.items():
                 setattr(self, name, part.take(columns, axis=-1))
-        variance = request.units.scale**2
-        options = request.options._replace(
-            report=lambda objective: report(objective.scaled(variance))
-        )
+
+        def widen(attributes: dict[str, Any]) -> dict[str, Any]:
+            if columns is None:
+                return attributes
+            width = self.n_features_in_
+            return attributes | {
+                x: widened(attributes[x], columns, width) for x in names
+            }
+
+        options = request.options.converting(widen, request.units.scale**2)
         converged, optimizer = self._fit(request._replace(options=options))
         if columns is None:
             return converged, optimizer
-        for name in names:
-            wide = widened(getattr(self, name), columns, self.n_features_in_)
-            setattr(self, name, wide)
+        self.__dict__.update(widen(self.__dict__))
         # The optimiser's arrays are narrow. Only its record of unused atoms is kept.
         return converged, {key: optimizer[key] for key in optimizer.keys() & {"dead"}}
 
     def _may_drop_columns(self) -> bool:
         """Tell whether training would give a column of zeros weights of zero."""
         return False
-
-    def _warn_if_poor(self, request: FitRequest, optimizer: dict[str, Any]) -> None:
-        if self._was_cut_short() or not self._is_trivial(request):
-            self._warn_of_unused_components(optimizer)
-        else:
-            warn(
-                self,
-                "rebuilds the rows no better than their mean does; check that X "
-                f"varies, and {self._remedy_for_triviality()}.",
-            )
 
     def _is_trivial(self, request: FitRequest) -> bool:
         if not (scatter := _scatter(request.moments, len(request.rows))):
@@ -337,13 +361,21 @@ class Learner(
         # A stream learns from its earlier rows too, so one row may be much work.
         return open_rows(X, self.n_jobs, few_rows=int(method != "partial_fit"))
 
+    def _open_validation(
+        self, params: dict[str, Any]
+    ) -> AbstractContextManager[Rows | None]:
+        return nullcontext()
+
     @abstractmethod
     def _remedy_for_triviality(self) -> str:
         """Say which settings keep the model from explaining anything."""
 
     @abstractmethod
     def _fit(self, request: FitRequest) -> tuple[bool, dict[str, Any]]:
-        """Set the fitted attributes; return if they converged, and the optimiser."""
+        """Set the fitted attributes; return if they converged, and the optimiser.
+
+        The models that it reports are dicts of those attributes.
+        """
 
     @abstractmethod
     def _transform(self, rows: Rows) -> Array:

@@ -42,6 +42,7 @@ def narrowed(request: FitRequest, columns: np.ndarray) -> FitRequest:
         start = Start({}, start.n_steps, old and _narrowed_moments(old, columns))
     return request._replace(
         rows=request.rows.only_columns(columns),
+        validation=request.validation and request.validation.only_columns(columns),
         moments=_narrowed_moments(request.moments, columns),
         units=Units(mean[columns], scale * math.sqrt(len(mean) / len(columns))),
         start=start,

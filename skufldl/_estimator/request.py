@@ -25,6 +25,7 @@ class FitRequest(NamedTuple):
     moments: Moments  # Of all the rows seen, of which `rows` may be only the latest.
     n_seen: int
     options: FitOptions  # Its report takes objectives in the units of `standard_rows`.
+    validation: Rows | None = None
     is_partial: bool = False
     start: Start | None = None  # None starts afresh.
     units: Units = Units()

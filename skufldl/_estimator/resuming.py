@@ -1,7 +1,6 @@
 """Decide what a learner's training goes on from."""
 
 from functools import partial
-from typing import ClassVar
 
 from skufldl._core.arrays import Array, moved_beside, namespace, place_of
 from skufldl._estimator.checkpoint import Checkpoint
@@ -21,8 +20,10 @@ class ResumingMixin:
     components_: Array
     n_iter_: int
 
-    # The public attributes that training goes on from, each with its axes.
-    _weight_names: ClassVar[dict[str, str]] = {"components_": "kd"}
+    @property
+    def _weight_names(self) -> dict[str, str]:
+        """The public attributes that training goes on from, each with its axes."""
+        return {"components_": "kd"}
 
     def _last_checkpoint(self) -> Checkpoint:
         packed = getattr(self, "_checkpoint", {})

@@ -33,6 +33,9 @@ def _from_format_1(state: State) -> None:
         state["tol_"] = float(state["tol"])
     if "threshold_" in state:
         state["tuned_for_"], state["mean_"] = "patches", 0 * state["components_"][0, :]
+    if "n_dead_" in state:
+        state["threshold_"] = 0 * abs(state["intercept_"])
+        state["nested_"] = (state["components_"].shape[0],)
     # The optimiser is rebuilt from the public weights.
     for name in "_state", "_mean", "_scale":
         state.pop(name, None)
@@ -78,7 +81,11 @@ class SavingMixin:
 
     @override
     def __getstate__(self) -> State:
-        return vars(self) | {_STAMP: FORMAT}
+        state = vars(self) | {_STAMP: FORMAT}
+        # Callbacks reach a search's workers with a clone. They are no part of a model.
+        if "n_features_in_" in state:
+            return {name: x for name, x in state.items() if "_callback" not in name}
+        return state
 
     def __setstate__(self, state: State) -> None:
         state = dict(state)

@@ -31,7 +31,8 @@ def screen_rows(
 ) -> tuple[Rows, Moments]:
     """Return the rows with their outliers pulled in, and their moments then."""
     bulk = find_bulk(rows) if bulk is None else bulk
-    rows, moments, n_outliers, is_suspect = bound_outliers(rows, bulk)
+    keep_loud = getattr(estimator, "_weighs_loud_rows", False)
+    rows, moments, n_outliers, is_suspect = bound_outliers(rows, bulk, keep_loud)
     spread_of(moments.variance)
     if bulk.has_common_sentinel:
         warn(

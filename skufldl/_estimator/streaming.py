@@ -1,24 +1,25 @@
 """Give a learner `partial_fit`."""
 
 from abc import abstractmethod
+from functools import partial
 from typing import Any, Self
 
 from numpy.random import default_rng
+from sklearn.callback import with_callbacks
 
 from skufldl._core.data.moments import Moments
 from skufldl._core.data.rows import Rows
 from skufldl._core.data.stream import NEVER, Stream, UpdateSchedule
-from skufldl._core.objective import FitOptions, Objective
+from skufldl._core.objective import FitOptions
 from skufldl._estimator.learner import Learner
 from skufldl._estimator.request import FitRequest
-from skufldl._estimator.rollback import unchanged_on_failure
 from skufldl._estimator.screening import screen_batch
 
 
 class StreamingLearner(Learner):
     """A learner whose `_fit` can go on from a few updates on a stream's latest rows."""
 
-    def partial_fit(self, X: Any, y: Any = None) -> Self:
+    def partial_fit(self, X: Any, y: Any = None, **params: Any) -> Self:
         """Learn from one more batch of rows, after `partial_fit` or `fit`.
 
         A batch may be of any size. Small ones are pooled, so the model holds up to
@@ -34,18 +35,25 @@ class StreamingLearner(Learner):
             but `TopKAutoencoder` refuses three axes, which may be tokens.
         y : Ignored
             Present for compatibility with pipelines.
+        **params : dict
+            Metadata that scikit-learn routes to the callbacks.
 
         Returns
         -------
         self : object
             The fitted estimator. If the batch is refused, it stays as it was.
         """
+        return self._fit_batch(X, y, params)
+
+    @with_callbacks
+    def _fit_batch(self, X: Any, y: Any, params: dict[str, Any]) -> Self:
         self._check_parameters()
         is_fitted, checkpoint = hasattr(self, "components_"), self._last_checkpoint()
         stream = checkpoint.stream
         with (
-            unchanged_on_failure(self),
+            self._following("partial_fit", X, y, params) as progress,
             self._open(X, "partial_fit", reset=not is_fitted) as given,
+            self._open_validation(params) as validation,
         ):
             batch = screen_batch(self, given, stream.moments, stream.n_seen)
             if batch is None:
@@ -54,14 +62,14 @@ class StreamingLearner(Learner):
             if is_fitted and stream.next_start != NEVER and self._is_edited(checkpoint):
                 stream.next_start = NEVER
             rng = default_rng(self.random_state)
-            if due := stream.add(*batch, self._update_schedule(), rng):
-                steps: list[Objective] = []
+            schedule = self._update_schedule()
+            if due := stream.add(*batch, schedule, rng, self._weighs_loud_rows):
                 options = FitOptions(due.n_updates if self.max_iter else 0, 0, due.rng)
                 request = FitRequest(
-                    due.rows, due.moments, stream.n_seen, options, True
+                    due.rows, due.moments, stream.n_seen, options, validation, True
                 )
-                self._learn(request, checkpoint, due.goes_on, steps.append)
-                self._record(steps, extend=due.goes_on and hasattr(self, "n_iter_"))
+                learn = partial(self._learn, request, checkpoint, due.goes_on)
+                progress.run(learn, options, due.goes_on and hasattr(self, "n_iter_"))
             self._checkpoint = checkpoint.pack()
         return self
 

@@ -35,7 +35,7 @@ from skufldl._estimator.request import FitRequest
 from skufldl._estimator.screening import MIN_ROWS_TO_JUDGE
 from skufldl._estimator.settings import settle_tuned_for, settled
 from skufldl._estimator.validation import fitted_beside
-from skufldl.autoencoders._base import Autoencoder
+from skufldl.autoencoders._base import Autoencoder, named
 from skufldl.autoencoders._defaults import PATCHES, auto_penalties, table_defaults
 
 # Scalers overshoot [0, 1] by rounding. Data that varies less than this is all slack.
@@ -67,6 +67,10 @@ class SparseAutoencoder(Autoencoder):
         mean |y - x|**2 / 2
         + weight_decay / 2 * (|W1|**2 + |W2|**2)
         + sparsity_weight * sum_j KL(sparsity_target || p_j)
+
+    Its activations are small but never zero. For the sparse autoencoder of
+    interpretability research, which splits a language model's activations into
+    features, take `TopKAutoencoder`.
 
     Parameters
     ----------
@@ -256,9 +260,13 @@ class SparseAutoencoder(Autoencoder):
         if request.is_partial:
             n_trained = getattr(self, "n_iter_", 0) if start else 0
             train = partial(follow_stream, train, n_steps, request.n_seen, n_trained)
-        weights, converged = train(rows, weights, options)
         dtype = float_dtype(request.rows.data)
-        self._set_weights(problem.to_original_units(weights, dtype))
+
+        def attributes(weights: Weights) -> dict[str, Array]:
+            return named(problem.to_original_units(weights, dtype))
+
+        weights, converged = train(rows, weights, options.converting(attributes))
+        self.__dict__.update(attributes(weights))
         return converged, {}
 
     def _choose_output(self, moments: Moments, goes_on: bool) -> bool:

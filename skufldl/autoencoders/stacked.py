@@ -3,10 +3,11 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, override
 
 import numpy as np
 from sklearn.base import ClassifierMixin, ClassNamePrefixFeaturesOutMixin
+from sklearn.callback import with_callbacks
 from sklearn.metrics import accuracy_score
 from sklearn.utils import check_consistent_length, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
@@ -20,13 +21,13 @@ from skufldl._core.data.rows import Rows
 from skufldl._core.data.units import Units
 from skufldl._core.networks.softmax import Layer, activations, probabilities
 from skufldl._core.networks.softmax_training import label_entropy, train_network
-from skufldl._core.objective import FitOptions, Report
-from skufldl._estimator.base import IterativeMixin, RowTransformer, warn
+from skufldl._core.objective import FitOptions
+from skufldl._estimator.base import RowTransformer, warn
+from skufldl._estimator.iterative import IterativeMixin
 from skufldl._estimator.lazy import lazy_on_dask
 from skufldl._estimator.models import flat_steps
 from skufldl._estimator.parameters import check_number, check_option, clone_nested
-from skufldl._estimator.rollback import fitting
-from skufldl._estimator.settings import settled
+from skufldl._estimator.settings import remember_settings, settled
 from skufldl._estimator.validation import check_rows, fitted_beside, flatten_patches
 from skufldl.autoencoders.sparse import SparseAutoencoder
 
@@ -119,8 +120,10 @@ class StackedAutoencoderClassifier(
     """
 
     _tol_options = ("auto",)
+    coefs_: list[np.ndarray]
+    intercepts_: list[np.ndarray]
+
     _terms = ("total", "cross_entropy", "", "weight_decay")
-    _progress_format = "{0:.4g} = cross-entropy {1:.3g} + decay {3:.3g}"
 
     def __init__(
         self,
@@ -145,7 +148,8 @@ class StackedAutoencoderClassifier(
         self.verbose = verbose
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any) -> Self:
+    @with_callbacks
+    def fit(self, X: Any, y: Any, **params: Any) -> Self:
         """Pretrain on all the rows, and then learn from the labelled ones.
 
         Parameters
@@ -154,6 +158,8 @@ class StackedAutoencoderClassifier(
             Training rows. Images shaped (n, h, w) or (n, h, w, c) are flattened.
         y : array-like of shape (n_samples,)
             Their labels.
+        **params : dict
+            Metadata that scikit-learn routes to the callbacks.
 
         Returns
         -------
@@ -163,7 +169,7 @@ class StackedAutoencoderClassifier(
         encoder = SparseAutoencoder() if self.encoder is None else self.encoder
         self._check_parameters(encoder)
         rng = np.random.default_rng(self.random_state)
-        with fitting(self):
+        with self._following("fit", X, y, params) as progress:
             X, y = validate_data(self, flatten_patches(X), y, accept_sparse="csr")
             labelled, labels = self._encode_labels(y)
             encoder = clone_nested(
@@ -171,8 +177,11 @@ class StackedAutoencoderClassifier(
             )
             self.encoder_ = encoder.fit(X, None)
             with open_rows(X if labelled.all() else X[labelled], self.n_jobs) as rows:
-                self._train(partial(self._learn_labels, rows, labels, rng))
-            self._warn_if_at_chance(labels)
+                learn = partial(self._learn_labels, rows, labels)
+                options = FitOptions(self.max_iter, self.tol, rng)
+                if self._train(progress, learn, options):
+                    self._warn_if_at_chance(labels)
+            remember_settings(self)
         return self
 
     @lazy_on_dask
@@ -281,8 +290,9 @@ class StackedAutoencoderClassifier(
         return labelled, labels
 
     def _learn_labels(
-        self, rows: Rows, labels: np.ndarray, rng: np.random.Generator, report: Report
+        self, rows: Rows, labels: np.ndarray, options: FitOptions
     ) -> bool:
+        rng = options.rng
         dtype, n_classes = float_dtype(rows.data), len(self.classes_)
         layers = [
             (layer.components_, layer.intercept_) for layer in flat_steps(self.encoder_)
@@ -315,15 +325,27 @@ class StackedAutoencoderClassifier(
         if is_scaled:  # Weights that are all zero would sit on a saddle.
             unseen = np.maximum(0, 1 - (units / (_FAINT_COLUMN * units.max())) ** 2)
             first[0][...] += rng.normal(0, np.sqrt(unseen / len(units)), weights.shape)
-        (first, *upper), converged = train_network(
+
+        def attributes(trained: list[Layer]) -> dict[str, list[np.ndarray]]:
+            layers = [*frozen, both.layer_to_original(*trained[0], dtype), *trained[1:]]
+            return {
+                "coefs_": [weights.astype(dtype) for weights, _ in layers],
+                "intercepts_": [bias.astype(dtype) for _, bias in layers],
+            }
+
+        options = options._replace(tol=self.tol_).converting(attributes)
+        trained, converged = train_network(
             [first, *upper],
             [first_decay if is_scaled else first_decay / both.scale**2, *decays],
-            rows.cached(), labels, FitOptions(self.max_iter, self.tol_, rng, report),
+            rows.cached(), labels, options,
         )  # fmt: skip
-        layers = [*frozen, both.layer_to_original(*first, dtype), *upper]
-        self.coefs_ = [weights.astype(dtype) for weights, _ in layers]
-        self.intercepts_ = [bias.astype(dtype) for _, bias in layers]
+        self.__dict__.update(attributes(trained))
         return converged
+
+    @override
+    def _describe_progress(self, latest: dict[str, float]) -> str:
+        terms = "cross-entropy {cross_entropy:.3g} + decay {weight_decay:.3g}"
+        return ("{total:.4g} = " + terms).format_map(latest)
 
     def _choose_decays(self, n_layers: int, n_frozen: int, n_rows: int) -> np.ndarray:
         decays = np.zeros(n_layers)
@@ -338,8 +360,6 @@ class StackedAutoencoderClassifier(
         return decays
 
     def _warn_if_at_chance(self, labels: np.ndarray) -> None:
-        if self._was_cut_short():
-            return
         if self.history_["cross_entropy"][-1] > _CHANCE * label_entropy(labels):
             warn(
                 self,

@@ -1,102 +1,79 @@
 """The top-k sparse autoencoder."""
 
-import math
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
-from typing import Any, override
+from typing import Any, Self, override
 
 from array_api_compat import is_array_api_obj
-from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 
 from skufldl._core import device_sparse
 from skufldl._core.arrays import (
     Array,
-    as_float64,
-    beside,
-    cast,
-    float_dtype,
+    at_least,
     full_precision,
-    namespace,
     on_host,
     stack_rows,
     to_csr,
-    unit_rows,
 )
 from skufldl._core.data.moments import Moments
+from skufldl._core.data.open import open_rows
+from skufldl._core.data.outliers import bound_outliers, find_bulk
 from skufldl._core.data.rows import Rows
 from skufldl._core.data.stream import UpdateSchedule
 from skufldl._core.data.units import Units
 from skufldl._core.networks.layers import Weights
 from skufldl._core.objective import Objective
-from skufldl._core.topk.network import block_errors, count_firings, encode, mean_error
-from skufldl._core.topk.selection import RowTopK
-from skufldl._core.topk.state import copy_of, initial_state, state_from_weights
+from skufldl._core.topk.gradients import Loudness
+from skufldl._core.topk.network import (
+    block_errors,
+    encode,
+    mean_errors,
+    sampled_frequency,
+)
+from skufldl._core.topk.selection import RowTopK, Sparsity, Threshold
+from skufldl._core.topk.state import (
+    TopKState,
+    copy_of,
+    initial_state,
+    state_from_weights,
+)
 from skufldl._core.topk.training import TopKTrainer
 from skufldl._estimator.base import UNUSED_SHARE_TO_WARN, warn
 from skufldl._estimator.checkpoint import Checkpoint
 from skufldl._estimator.lazy import lazy_on_dask
 from skufldl._estimator.parameters import (
     check_integer,
-    check_nonzero_count,
     check_option,
 )
 from skufldl._estimator.request import FitRequest, Start
 from skufldl._estimator.screening import have_other_units
 from skufldl._estimator.settings import has_changed
-from skufldl._estimator.validation import as_array, check_on_host, check_width
+from skufldl._estimator.validation import (
+    as_array,
+    check_on_host,
+    check_rows,
+    check_width,
+    fitted_beside,
+)
 from skufldl.autoencoders._base import Autoencoder
+from skufldl.autoencoders._tokens import by_token, refuse_tokens, token_rows
+from skufldl.autoencoders._topk_attributes import fitted_attributes
+from skufldl.autoencoders._topk_settings import (
+    check_nested,
+    choose_count,
+    choose_nested,
+)
 
-# On more rows, the firings seen in training save a further pass.
-_MAX_COUNTED_ROWS = 20_000
-_MAX_CHANNELS = 4  # A longer last axis is a token's width.
-# Fewer lose what a classifier needs of a narrow table. Tuned on public tables.
-_FEWEST_AUTO_NONZEROS = 8
 # The measured peak of training, in float32 arrays the size of `components_`.
 _MODEL_COPIES = 14
 # With this, a few passes over a few hundred rows or more come near to `fit`.
 _REPLAY = 5
 
 
-def _refuse_tokens(X: Any) -> None:
-    if getattr(X, "ndim", 2) == 3 or (
-        getattr(X, "ndim", 2) > 3 and X.shape[-1] > _MAX_CHANNELS
-    ):
-        raise ValueError(
-            f"X has shape {tuple(X.shape)}, which may be tokens or patches. For a row "
-            f"per token pass X.reshape(-1, {X.shape[-1]}); for a row per patch, "
-            f"X.reshape({X.shape[0]}, -1)."
-        )
-
-
-def _with_leading_axes(X: Array, leading: tuple[int, ...]) -> Array:
-    if device_sparse.is_sparse_on_device(X):
-        return device_sparse.with_leading_axes(X, leading)
-    if sparse.issparse(X):  # Only this format has more than two axes.
-        return sparse.coo_array(X).reshape((*leading, X.shape[-1]))
-    return namespace(X).reshape(X, (*leading, X.shape[-1]))
-
-
-def _token_rows(X: Any, width: int) -> tuple[Any, tuple[int, ...]]:
-    """Return a row for each token of this width, and their leading axes, if any."""
-    if getattr(X, "ndim", 2) > 2 and X.shape[-1] == width:
-        leading = tuple(X.shape[:-1])
-        return _with_leading_axes(X, (math.prod(leading),)), leading
-    return X, ()
-
-
-def _by_token(method: Callable[[Any], Array], X: Any, width: int) -> Array:
-    rows, leading = _token_rows(as_array(X), width)
-    result = method(rows)
-    return _with_leading_axes(result, leading) if leading else result
-
-
-def _in_original_units(weights: Weights, request: FitRequest) -> Weights:
-    encoder, bias, decoder, centre = map(as_float64, weights)
-    units, dtype = request.units, float_dtype(request.rows.data)
-    parts = encoder, units.scale * bias, unit_rows(decoder), units.to_original(centre)
-    return Weights(*(cast(part, dtype) for part in parts))
+def _with_validation(params: dict[str, Any], X_val: Any) -> dict[str, Any]:
+    return params if X_val is None else params | {"X_val": X_val}
 
 
 class TopKAutoencoder(Autoencoder):
@@ -105,6 +82,7 @@ class TopKAutoencoder(Autoencoder):
     After Gao et al. (2024), "Scaling and evaluating sparse autoencoders". The code
     ``s`` keeps the `n_nonzero_coefs` largest positive entries of ``(x - b2) W1' + b1``,
     and `fit` minimises ``mean |s W2 + b2 - x|**2 / 2`` with unit-norm rows in ``W2``.
+    For latents that each detect one feature, set ``selection="batch", nested="auto"``.
 
     Parameters
     ----------
@@ -115,6 +93,15 @@ class TopKAutoencoder(Autoencoder):
         Most latents in a code. "auto" takes an eighth of the features or of the
         latents, whichever is less, up to 32. It takes at least 8, or else half the
         features or a quarter of the latents.
+    selection : {"row", "batch"}, default="row"
+        "batch" keeps `n_nonzero_coefs` on average, so that each row takes what it
+        needs (BatchTopK, Bussmann et al. 2024). `transform` then keeps the entries
+        above `threshold_`, and a row's code still depends on no other row.
+    nested : "auto" or sequence of int, default=None
+        Growing numbers of first latents, each of which must also rebuild the rows alone
+        (Matryoshka, Bussmann et al. 2025). That keeps specific latents from absorbing
+        general ones, and costs some explained variance. "auto" halves `n_components`
+        for as long as `n_nonzero_coefs` are left.
     batch_size : int, default=1024
         Rows in each mini-batch.
     sparse_output : bool, default=False
@@ -124,15 +111,16 @@ class TopKAutoencoder(Autoencoder):
         Most updates, one mini-batch each.
     tol : float, default=4e-3
         Stop when the later half of the updates lowered the error by less than this
-        share, on a held-out tenth of the rows (4,096 at most), and keep the best.
-        0 holds out nothing, runs `max_iter` updates, and never warns about it.
+        share, on `X_val` or a held-out tenth of the rows (4,096 at most), and keep the
+        best. 0 holds out nothing, runs `max_iter` updates, and never warns about it.
     warm_start : bool, default=False
         Whether `fit` continues from the fitted weights.
     n_jobs : int, default=None
         Number of threads; None takes as many as BLAS may use. Results do not
         depend on it.
     verbose : int, default=0
-        If positive, show a progress bar with the error.
+        If positive, show a progress bar with the error, the dead latents and the
+        held-out explained variance.
     random_state : int, Generator or RandomState, default=None
         Seeds the initial weights and the batches.
 
@@ -143,11 +131,15 @@ class TopKAutoencoder(Autoencoder):
     intercept_ : array of shape (n_components,)
         The encoder's bias ``b1``.
     decoder_components_ : array of shape (n_components, n_features)
-        The atoms ``W2``, of unit norm.
+        The atoms ``W2``. Training gives them unit norm.
     decoder_intercept_ : array of shape (n_features,)
         The decoder's bias ``b2``.
+    threshold_ : array of shape (n_components,)
+        What each entry of a code must exceed. It is zero if `selection` is "row".
     n_nonzero_coefs_ : int
         The number used.
+    nested_ : tuple of int
+        The sizes used, of which the last is `n_components`.
     activation_frequency_ : array of shape (n_components,)
         The share of training rows that use each latent. Above 20,000 rows, or after
         `partial_fit`, it is a running average over the later mini-batches.
@@ -156,7 +148,9 @@ class TopKAutoencoder(Autoencoder):
     n_iter_ : int
         Number of updates made.
     history_ : dict of arrays of shape (`n_iter_`,)
-        The terms of `objective` on each mini-batch, before its update.
+        The terms of `objective` on each mini-batch, before its update, and "n_dead".
+        If rows are held out, also their "explained_variance", which is NaN after the
+        updates at which it was not measured.
     n_features_in_ : int
         Number of features seen in `fit`.
     feature_names_in_ : ndarray of shape (`n_features_in_`,)
@@ -172,15 +166,20 @@ class TopKAutoencoder(Autoencoder):
     array([4, 4, 4])
     """
 
-    n_nonzero_coefs_: int
+    n_nonzero_coefs_: int | None
+    threshold_: Array
+    n_dead_: int
 
-    _progress_format = "error {0:.4g}"
+    _own_fit_params = ("X_val",)
+    _weighs_loud_rows = True
 
     def __init__(
         self,
         n_components: int | None = None,
         *,
         n_nonzero_coefs: int | str = "auto",
+        selection: str = "row",
+        nested: Any = None,
         batch_size: int = 1024,
         sparse_output: bool = False,
         max_iter: int = 20_000,
@@ -192,6 +191,8 @@ class TopKAutoencoder(Autoencoder):
     ) -> None:
         self.n_components = n_components
         self.n_nonzero_coefs = n_nonzero_coefs
+        self.selection = selection
+        self.nested = nested
         self.batch_size = batch_size
         self.sparse_output = sparse_output
         self.max_iter = max_iter
@@ -200,6 +201,57 @@ class TopKAutoencoder(Autoencoder):
         self.n_jobs = n_jobs
         self.verbose = verbose
         self.random_state = random_state
+
+    @override
+    def fit(self, X: Any, y: Any = None, *, X_val: Any = None, **params: Any) -> Self:
+        """Learn from unlabelled rows.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Training rows. Three axes are refused, since they may be tokens or patches.
+        y : Ignored
+            Present for compatibility with pipelines.
+        X_val : array-like of shape (..., n_features), default=None
+            Rows to stop by and to report on. None holds out some of `X`.
+        **params : dict
+            Metadata that scikit-learn routes to the callbacks.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator. If fitting fails, it stays as it was.
+        """
+        return super().fit(X, y, **_with_validation(params, X_val))
+
+    @override
+    def partial_fit(
+        self, X: Any, y: Any = None, *, X_val: Any = None, **params: Any
+    ) -> Self:
+        """Learn from one more batch of rows, after `partial_fit`, `fit` or loading.
+
+        A batch may be of any size; small ones are pooled. After ``n`` rows in all,
+        ``n / batch_size + 5 * n**(1/3)`` updates have been made. `tol` and `warm_start`
+        have no effect. A batch on a far smaller scale than the earlier ones is skipped
+        with a warning, and one on a far larger is refused.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Training rows. Three axes are refused, since they may be tokens or patches.
+        y : Ignored
+            Present for compatibility with pipelines.
+        X_val : array-like of shape (..., n_features), default=None
+            Rows to report on, after this call's last update.
+        **params : dict
+            Metadata that scikit-learn routes to the callbacks.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator. If the batch is refused, it stays as it was.
+        """
+        return super().partial_fit(X, y, **_with_validation(params, X_val))
 
     @lazy_on_dask
     @override
@@ -218,7 +270,7 @@ class TopKAutoencoder(Autoencoder):
             In float32 if `X` is, and otherwise in float64. With `sparse_output`, the
             codes of tokens are a COO array.
         """
-        return _by_token(super().transform, X, getattr(self, "n_features_in_", 0))
+        return by_token(super().transform, X, getattr(self, "n_features_in_", 0))
 
     @lazy_on_dask
     @override
@@ -236,7 +288,7 @@ class TopKAutoencoder(Autoencoder):
             The reconstructions.
         """
         check_is_fitted(self)
-        return _by_token(self._inverse_transform_rows, X, self._n_features_out)
+        return by_token(self._inverse_transform_rows, X, self._n_features_out)
 
     def _inverse_transform_rows(self, codes: Array) -> Array:
         if not device_sparse.is_sparse_on_device(codes):
@@ -253,6 +305,8 @@ class TopKAutoencoder(Autoencoder):
         super()._check_parameters()
         check_integer("n_components", self.n_components, None)
         check_integer("n_nonzero_coefs", self.n_nonzero_coefs, "auto")
+        check_option("selection", self.selection, "row", "batch")
+        check_nested(self.nested)
         check_integer("batch_size", self.batch_size)
         check_option("sparse_output", self.sparse_output, True, False)
 
@@ -266,12 +320,39 @@ class TopKAutoencoder(Autoencoder):
     ) -> AbstractContextManager[Rows]:
         X = as_array(X)
         if method.endswith("fit"):
-            _refuse_tokens(X)
+            refuse_tokens(X)
         else:
-            X, _ = _token_rows(X, getattr(self, "n_features_in_", 0))
+            X, _ = token_rows(X, getattr(self, "n_features_in_", 0))
         if is_array_api_obj(X) and not device_sparse.has_sparse_format(X):
             check_on_host(X, {"sparse_output": self.sparse_output}, vars(self))
         return super()._open(X, method, reset)
+
+    @override
+    @contextmanager
+    def _open_validation(self, params: dict[str, Any]) -> Iterator[Rows | None]:
+        if "X_val" not in params:
+            yield None
+            return
+        X_val, _ = token_rows(as_array(params["X_val"]), self.n_features_in_)
+        try:
+            X_val = check_rows(self, X_val, reset=False)
+        except ValueError as error:
+            raise ValueError(f"X_val is not like X: {error}") from error
+        with open_rows(X_val, self.n_jobs) as rows:
+            yield bound_outliers(rows, keep_loud=True).rows
+
+    @property
+    @override
+    def _weight_names(self) -> dict[str, str]:
+        names = super()._weight_names
+        return names | {"threshold_": "k"} if self.selection == "batch" else names
+
+    @override
+    def _describe_progress(self, latest: dict[str, float]) -> str:
+        text = "error {total:.4g}, {n_dead:.0f} dead"
+        if "explained_variance" in latest:
+            text += ", held-out explained variance {explained_variance:.4f}"
+        return text.format_map(latest)
 
     @override
     def _may_drop_columns(self) -> bool:
@@ -296,67 +377,99 @@ class TopKAutoencoder(Autoencoder):
 
     @override
     def _fit(self, request: FitRequest) -> tuple[bool, dict[str, Any]]:
-        start, rows, rng = request.start, request.standard_rows, request.options.rng
-        k = self._choose_sizes(request)
-        selection = RowTopK(self.n_nonzero_coefs_)
+        start, units, rng = request.start, request.units, request.options.rng
+        sparsity, size = self._choose_sizes(request), int(self.batch_size)
+        bulk = find_bulk(request.rows)
+        ordinary = units.standardize(request.rows.prepared(bulk.pull_in))
         optimizer: dict[str, Any] = {"moments": tuple(request.moments)}
         if start is None:
-            state = initial_state(rows, k, selection, rng)
+            state = initial_state(ordinary, k := self.nested_[-1], sparsity.count, rng)
+            n_steps = sparsity.n_opening_steps(k, size, self.max_iter)
+            optimizer["n_opening_steps"] = n_steps
         elif start.optimizer:
             optimizer, state = start.optimizer, copy_of(start.optimizer["state"])
         else:
-            weights = self._standard_weights(start.old_moments or request.moments)
-            state = state_from_weights(rows, weights, selection, rng)
+            state = self._rebuilt_state(ordinary, request, start.old_moments)
             optimizer["n_steps"] = start.n_steps
-        trainer = TopKTrainer(state, optimizer, selection, rng)
-        converged = trainer.learn(rows, int(self.batch_size), request.options)
-        self._set_weights(_in_original_units(trainer.weights(), request))
-        self._measure_frequency(request, trainer, selection)
+        loudness = Loudness.of(bulk, units.scale)
+        trainer = TopKTrainer(state, optimizer, sparsity, loudness, rng)
+        attributes = partial(fitted_attributes, request, sparsity, state.get("axes"))
+        converged = trainer.learn(
+            request.standard_rows,
+            request.validation and units.standardize(request.validation),
+            size,
+            request.options.converting(attributes),
+        )
+        self.__dict__.update(attributes(trainer.state))
         return converged, optimizer | trainer.counts | {"state": trainer.state}
 
-    def _measure_frequency(
-        self, request: FitRequest, trainer: TopKTrainer, selection: RowTopK
-    ) -> None:
-        rows = request.rows
-        if request.is_partial or (len(rows) > _MAX_COUNTED_ROWS and trainer.n_steps):
-            frequency = beside(request.units.mean, trainer.state["frequency"].copy())
-        else:
-            firings = count_firings(rows, self._weights(rows.data), selection)
-            frequency = as_float64(firings) / len(rows)
-        self.activation_frequency_ = frequency
-        self.n_dead_ = int(namespace(frequency).count_nonzero(frequency == 0))
-
-    def _choose_sizes(self, request: FitRequest) -> int:
-        """Set `n_nonzero_coefs_`, and return the number of latents."""
-        d, n_rows = self.n_features_in_, request.n_expected
-        resume = request.start is not None
-        least = 1 if self.n_nonzero_coefs == "auto" else int(self.n_nonzero_coefs)
+    def _choose_sizes(self, request: FitRequest) -> Sparsity:
+        """Set `n_nonzero_coefs_` and `nested_`."""
+        d, n_rows, setting = (
+            self.n_features_in_,
+            request.n_expected,
+            self.n_nonzero_coefs,
+        )
+        least = 1 if setting == "auto" else int(setting)
         k = int(self.n_components or max(least, min(4 * d, n_rows // 5)))
-        k = self._n_features_out if resume else k
+        k = self._n_features_out if request.start else k
         self._check_size(k, request, _MODEL_COPIES, grams=0)
-        self.n_nonzero_coefs_ = self._count() if resume else self._choose_count(k, d)
-        return k
+        if not request.start or has_changed(self, "n_nonzero_coefs"):
+            count = choose_count(setting, k, d)
+        elif self.n_nonzero_coefs_ is None:  # A loaded model keeps its sparsity.
+            selection = Threshold(*fitted_beside(request.rows.data, self.threshold_))
+            frequency = sampled_frequency(
+                request.rows, self._weights(request.rows.data), selection
+            )
+            count = max(1, round(frequency.sum()))
+        else:
+            count = min(self.n_nonzero_coefs_, k)
+        self.n_nonzero_coefs_, self.nested_ = (
+            count,
+            choose_nested(self.nested, k, count),
+        )
+        return Sparsity(count, self.selection == "batch", self.nested_[:-1])
 
-    def _choose_count(self, k: int, d: int) -> int:
-        if self.n_nonzero_coefs == "auto":
-            least = min(_FEWEST_AUTO_NONZEROS, d // 2, k // 4)
-            return max(1, least, min(32, d // 8, k // 8))
-        check_nonzero_count(count := int(self.n_nonzero_coefs), k)
-        return count
-
-    def _count(self) -> int:
-        """Return the most latents that a code may now have."""
+    def _selection(self, X: Array) -> RowTopK | Threshold:
+        """Return the rule that the parameters now state, for rows like these."""
         k, d = self._n_features_out, self.n_features_in_
-        if not has_changed(self, "n_nonzero_coefs"):
-            return min(self.n_nonzero_coefs_, k)
-        self._check_parameters()
-        return self._choose_count(k, d)
+        is_changed = has_changed(self, "n_nonzero_coefs")
+        if is_changed or has_changed(self, "selection"):
+            self._check_parameters()
+            if self.selection == "batch":
+                raise ValueError(
+                    "selection or n_nonzero_coefs was set after fit, but 'batch' needs "
+                    "a threshold_ that follows the training rows; fit again, perhaps "
+                    "with warm_start=True and max_iter=0."
+                )
+        if self.selection == "batch":
+            if self.threshold_.shape != (k,):
+                raise ValueError(
+                    f"threshold_ has shape {tuple(self.threshold_.shape)}; give one "
+                    f"value for each of the {k} latents."
+                )
+            return Threshold(at_least(fitted_beside(X, self.threshold_)[0], 0.0))
+        if is_changed or self.n_nonzero_coefs_ is None:
+            return RowTopK(choose_count(self.n_nonzero_coefs, k, d))
+        return RowTopK(min(self.n_nonzero_coefs_, k))
 
-    def _standard_weights(self, moments: Moments) -> Weights:
-        """Undo `_in_original_units`, for rows with these moments."""
-        encoder, bias, decoder, centre = self._weights(moments.mean)
-        units = Units.of(moments)
-        return Weights(encoder, bias / units.scale, decoder, units.to_standard(centre))
+    def _rebuilt_state(
+        self, rows: Rows, request: FitRequest, old_moments: Moments | None
+    ) -> TopKState:
+        """Return the state of the public weights, for these rows in standard units."""
+        units = Units.of(old_moments or request.moments)
+        encoder, bias, decoder, centre = self._weights(units.mean)
+        weights = Weights(
+            encoder, bias / units.scale, decoder, units.to_standard(centre)
+        )
+        is_batch = self.selection == "batch"
+        thresholds = (
+            at_least(self.threshold_, 0.0) / units.scale if is_batch else 0 * bias
+        )
+        sparsity = Sparsity(self.n_nonzero_coefs_ or 1, is_batch)
+        return state_from_weights(
+            rows, weights, thresholds, sparsity, request.options.rng
+        )
 
     @override
     def _warn_of_unused_components(self, optimizer: dict[str, Any]) -> None:
@@ -372,7 +485,7 @@ class TopKAutoencoder(Autoencoder):
     @override
     def _transform(self, rows: Rows) -> Array:
         k = self._n_features_out
-        weights, selection = self._weights(rows.data), RowTopK(self._count())
+        weights, selection = self._weights(rows.data), self._selection(rows.data)
         rows = rows.sparsely()
         codes = partial(encode, weights=weights, selection=selection)
         if not self.sparse_output:
@@ -384,7 +497,9 @@ class TopKAutoencoder(Autoencoder):
     @override
     def _row_errors(self, rows: Rows) -> Array:
         rows = rows.sparsely()
-        errors = block_errors(rows, self._weights(rows.data), RowTopK(self._count()))
+        errors = block_errors(
+            rows, self._weights(rows.data), self._selection(rows.data)
+        )
         return rows.stack(lambda X: errors(X)[:, None], 1)[:, 0]
 
     @override
@@ -396,5 +511,7 @@ class TopKAutoencoder(Autoencoder):
 
     @override
     def _objective(self, rows: Rows) -> Objective:
-        error = mean_error(rows, self._weights(rows.data), RowTopK(self._count()))
+        error, _ = mean_errors(
+            rows, self._weights(rows.data), self._selection(rows.data)
+        )
         return Objective.of(error, 0.0, 0.0)

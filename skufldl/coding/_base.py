@@ -165,12 +165,16 @@ class Coder(StreamingLearner):
             atoms = strategy.draw_atoms(rows, n_atoms, options.rng)
         elif not decay:
             atoms = unit_rows(as_float64(atoms))
+
+        def attributes(atoms: Array) -> dict[str, Array]:
+            atoms = cast(atoms, example.dtype)
+            return {"components_": atoms if decay else unit_rows(atoms)}
+
         atoms, converged, state = learn_dictionary(
             rows, cast(atoms, xp.float32), strategy, self._batch_rows(n_atoms, request),
-            options, state, request.n_seen,
+            options.converting(attributes), state, request.n_seen,
         )  # fmt: skip
-        atoms = cast(atoms, example.dtype)
-        self.components_ = atoms if decay else unit_rows(atoms)
+        self.__dict__.update(attributes(atoms))
         return converged, state
 
     def _strategy(self, penalty: Penalty) -> Strategy:

@@ -12,7 +12,7 @@ from sklearn.preprocessing import StandardScaler
 from skufldl import TopKAutoencoder
 from skufldl._core.data.rows import Rows
 from skufldl._core.data.threads import ONE_THREAD
-from skufldl._core.topk.network import Network
+from skufldl._core.topk.gradients import Network
 from skufldl._core.topk.selection import RowTopK
 from skufldl.metrics import dictionary_similarity
 

@@ -34,7 +34,7 @@ def run(value, gradient, start, precondition=lambda v: v.copy(), max_iter=500, t
         StoppingRule(tol, baseline=value(start)),
         FitOptions(max_iter, tol, None, steps.append),
     )
-    return point, converged, np.array([step.total for step in steps])
+    return point, converged, np.array([step.objective.total for step in steps])
 
 
 def quadratic(seed):

@@ -49,6 +49,7 @@ OPTIONS = {
     "TopKAutoencoder": {
         "auto": {"n_components": None, "n_nonzero_coefs": "auto"},
         "sparse": {"sparse_output": True, "batch_size": 16, "warm_start": True},
+        "nested": {"selection": "batch", "nested": "auto"},
     },
     "StackedAutoencoderClassifier": {
         "frozen": {"fine_tune": False, "weight_decay": 0.01},

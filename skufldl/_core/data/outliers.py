@@ -115,14 +115,14 @@ def _used_columns(rows: Rows) -> tuple[np.ndarray, np.ndarray | slice]:
 
 def find_bulk(rows: Rows, min_cutoff: float = 0.0) -> Bulk:
     """Measure the bulk on a sample. Its radius is infinite if too few rows vary."""
-    size = _SAMPLE_ENTRIES // rows.data.shape[1]
+    size = _SAMPLE_ENTRIES // rows.width
     size = min(_SAMPLE_ROWS, max(_MIN_SAMPLE_ROWS, size))
     # Not every n-th row, since outliers may recur, as a text's first tokens do.
     some = rows if len(rows) <= size else rows.sample(size, np.random.default_rng(0))
     sample, used = _used_columns(some)
     medians = _column_medians(sample[:: math.ceil(len(sample) / _MEDIAN_ROWS)])
     distances = Bulk(medians, math.inf, math.inf).distances(sample)
-    centre = np.zeros(rows.data.shape[1])
+    centre = np.zeros(rows.width)
     centre[used] = medians
     varying = np.sort(distances[distances > 0])  # Blank rows would shrink the radius.
     if len(varying) < MIN_BULK_ROWS:
@@ -146,16 +146,24 @@ class Bounded(NamedTuple):
     is_suspect: bool = False  # Whether one lay so far out that the user should know.
 
 
-def bound_outliers(rows: Rows, bulk: Bulk | None = None) -> Bounded:
-    """Measure the rows. It takes one pass if they have no outliers."""
+def bound_outliers(
+    rows: Rows, bulk: Bulk | None = None, keep_loud: bool = False
+) -> Bounded:
+    """Measure the rows. It takes one pass if they have no outliers.
+
+    `keep_loud` gives the same moments, but pulls in only rows that suggest a fault.
+    """
     bulk = find_bulk(rows) if bulk is None else bulk
     moments, farthest = measure_about(rows, bulk.centre)
     if farthest <= bulk.cutoff:
         return Bounded(rows, moments)
     counts, lows, highs = zip(*rows.sparsely().map(partial(_survey, bulk)), strict=True)
-    rows = rows.prepared(bulk.pull_in)
-    moments = measure_moments(rows)._replace(low=min(lows), high=max(highs))
-    return Bounded(rows, moments, sum(counts), farthest > _SUSPECT_RADII * bulk.radius)
+    bounded, limit = rows.prepared(bulk.pull_in), _SUSPECT_RADII * bulk.radius
+    moments = measure_moments(bounded)._replace(low=min(lows), high=max(highs))
+    if keep_loud:
+        pull_in = bulk._replace(cutoff=limit).pull_in
+        bounded = rows.prepared(pull_in) if farthest > limit else rows
+    return Bounded(bounded, moments, sum(counts), farthest > limit)
 
 
 def _survey(bulk: Bulk, block: Array) -> tuple[int, float, float]:

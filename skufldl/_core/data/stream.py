@@ -69,6 +69,7 @@ class Stream:
         moments: Moments,
         schedule: UpdateSchedule,
         rng: np.random.Generator,
+        keep_loud: bool = False,
     ) -> DueUpdates | None:
         """Take in a batch and its moments. Return the updates now due, if any."""
         if (before := self.moments) is not None:
@@ -100,7 +101,7 @@ class Stream:
             n_rows = max(n_updates * schedule.batch_size, self.n_seen - self.n_learned)
             rows = Rows(recent[-min(n_rows, n_buffered) :, :], rows.workers)
         if restart:  # The first few rows came too early to tell outliers among them.
-            rows, anew, *_ = bound_outliers(rows)
+            rows, anew, *_ = bound_outliers(rows, keep_loud=keep_loud)
             low, high = max(moments.low, anew.low), min(moments.high, anew.high)
             moments = anew._replace(low=low, high=high)
             self.summary = tuple(moments)

@@ -9,7 +9,7 @@ from typing import Protocol
 
 from skufldl._core.arrays import Array, as_float64, widest_float
 from skufldl._core.data.threads import ONE_THREAD, Workers
-from skufldl._core.objective import FitOptions, Objective
+from skufldl._core.objective import FitOptions, Objective, Step
 from skufldl._core.stopping import StoppingRule
 
 # More pairs than this did not save steps on a preconditioned problem.
@@ -110,6 +110,7 @@ def minimize[Evaluated: _Evaluated](
     stride = n_steps = 0
     totals: list[float] = []
     while n_steps < options.max_iter:
+        options.announce()
         wanted = first_strides[n_steps] if n_steps < len(first_strides) else 1
         if fresh := stride != wanted:
             stride = wanted
@@ -122,7 +123,8 @@ def minimize[Evaluated: _Evaluated](
             continue
         point, here = found or (point, here)
         n_steps += 1
-        options.report(here.objective)
+        if options.report(Step(here.objective, lambda: point, {})):  # noqa: B023
+            break
         if stride == 1:
             totals.append(here.objective.total)
             if found is None or rule.is_met_by(totals, n_steps):

@@ -23,7 +23,7 @@ from skufldl._core.networks.layers import Weights, sigmoid_layer
 from skufldl._core.networks.lbfgs import minimize
 from skufldl._core.networks.preconditioning import autoencoder_inverse
 from skufldl._core.networks.sigmoid import AutoencoderProblem
-from skufldl._core.objective import FitOptions, Objective
+from skufldl._core.objective import FitOptions, Step
 from skufldl._core.pca import SAMPLE_ROWS, PrincipalAxes
 from skufldl._core.stopping import StoppingRule
 
@@ -111,7 +111,7 @@ def train_autoencoder(
         partial(autoencoder_inverse, problem, axes, options.rng),
         like(axes.sample, start.flatten()),
         StoppingRule(options.tol, baseline=d / 2),
-        options,
+        options.converting(lambda point: Weights.unflatten(point, d)),
         rows.workers,
         _strides(len(rows), options.max_iter) if is_cold else (),
     )
@@ -136,7 +136,7 @@ def follow_stream(
     n_done = max(n_done, min(n_trained, _SETTLED_UPDATES))
     batches = rows.batches(STREAM_SCHEDULE.batch_size, options.rng)
     for update, batch in enumerate(islice(batches, options.max_iter), n_done):
-        steps: list[Objective] = []
+        steps: list[Step] = []
         brief = options._replace(max_iter=n_steps, report=steps.append)
         moved, _ = train(batch, weights, brief)
         share = min(1.0, _FULL_UPDATES / (update + 1))
@@ -146,7 +146,8 @@ def follow_stream(
                 for old, new in zip(weights, moved, strict=True)
             )
         )
-        options.report(steps[-1])
+        if options.report(Step(steps[-1].objective, lambda: weights, {})):  # noqa: B023
+            break
     return weights, False
 
 

@@ -14,7 +14,7 @@ from skufldl._core.networks.softmax import (
     flatten_layers,
     probabilities,
 )
-from skufldl._core.objective import FitOptions, Objective
+from skufldl._core.objective import FitOptions, Step
 from skufldl._core.pca import SAMPLE_ROWS, PrincipalAxes
 from skufldl._core.stopping import StoppingRule
 
@@ -66,41 +66,45 @@ def train_network(
     options: FitOptions,
 ) -> tuple[list[Layer], bool]:
     """Train on standardised rows; return the layers, and whether they converged."""
-    max_iter, tol, rng, report = options
+    max_iter, tol, rng = options.max_iter, options.tol, options.rng
     axes = PrincipalAxes(rows.sample(_CURVATURE_ROWS, rng).gather(), rng)
     widths = [axes.sample.shape[1], *(len(bias) for _, bias in layers)]
     start = flatten_layers(layers).astype(axes.sample.dtype)
-    steps: list[Objective] = []
+    unflatten = SoftmaxNetwork(widths, decays).unflatten
+    options = options.converting(unflatten)
+    n_steps, is_stopped = 0, False
     chance, is_convex = label_entropy(labels), len(layers) == 1
 
-    def note(objective: Objective) -> None:
-        steps.append(objective)
-        report(objective)
+    def note(step: Step) -> bool:
+        nonlocal n_steps, is_stopped
+        n_steps, is_stopped = n_steps + 1, bool(options.report(step))
+        return is_stopped
 
     def descend(
-        point: np.ndarray, share: float, rule: StoppingRule, n_steps: int
+        point: np.ndarray, share: float, rule: StoppingRule, most: int
     ) -> tuple[np.ndarray, bool]:
         network = SoftmaxNetwork(widths, [share * decay for decay in decays])
+        own = options._replace(max_iter=0 if is_stopped else most, report=note)
         return minimize(
             partial(network.evaluate, rows=rows, labels=labels),
             partial(network.inverse_curvature, axes, rng),
-            point, rule, FitOptions(n_steps, tol, rng, note), rows.workers,
+            point, rule, own, rows.workers,
             steps_per_preconditioner=_STEPS_PER_PRECONDITIONER,
         )  # fmt: skip
 
     def run(attempt: _Attempt, tol: float) -> tuple[list[Layer], bool]:
         n_warm = (
-            0 if is_convex else min(attempt.warm_up_steps, (max_iter - len(steps)) // 4)
+            0 if is_convex else min(attempt.warm_up_steps, (max_iter - n_steps) // 4)
         )
         point, _ = descend(
             start, attempt.warm_up_decay, StoppingRule(0, chance), n_warm
         )
         rule = StoppingRule(tol, chance, _PLATEAU, attempt.plateau_steps)
-        point, converged = descend(point, 1.0, rule, max_iter - len(steps))
-        return SoftmaxNetwork(widths, decays).unflatten(point), converged
+        point, converged = descend(point, 1.0, rule, max_iter - n_steps)
+        return unflatten(point), converged
 
     layers, converged = run(_QUICK, tol)
-    may_retry = converged and not is_convex and 2 * len(steps) <= max_iter
+    may_retry = converged and not is_convex and 2 * n_steps <= max_iter
     if may_retry and _confuses_classes(layers, rows, labels):
         return run(_CAREFUL, min(tol, _CAREFUL_TOL))
     return layers, converged

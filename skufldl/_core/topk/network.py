@@ -1,129 +1,88 @@
-"""The forward and backward passes of a top-k autoencoder."""
+"""The forward pass of a top-k autoencoder, and what is measured on it."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
-from skufldl._core.arrays import Array, namespace, squared_norm
+import numpy as np
+
+from skufldl._core.arrays import Array, namespace, to_numpy
 from skufldl._core.coding.objective import row_errors
 from skufldl._core.data.rows import Rows, Sums
-from skufldl._core.kernels.sparse_products import by_latent, times
-from skufldl._core.kernels.sparse_residuals import (
-    errors_and_correlations,
-    gram_of,
-    weighted_sums,
-)
 from skufldl._core.networks.layers import Weights
-from skufldl._core.topk.selection import RowTopK, firing_counts
+from skufldl._core.topk.selection import (
+    BatchTopK,
+    Selection,
+    firing_counts,
+    level_for,
+)
 
 # Two threads then share a default mini-batch.
-_BLOCK_ROWS = 512
+BLOCK_ROWS = 512
+# Enough for a latent that fires once in a thousand rows to be seen.
+_FREQUENCY_ROWS = 8192
 
 
-def encode(X: Array, weights: Weights, selection: RowTopK) -> Array:
+def _activations(X: Array, weights: Weights) -> Array:
+    return (X - weights.decoder_bias) @ weights.encoder.T
+
+
+def encode(X: Array, weights: Weights, selection: Selection) -> Array:
     """Return the codes of a block; on the host as a CSR array."""
-    activations = (X - weights.decoder_bias) @ weights.encoder.T
-    return selection.select(activations, weights.encoder_bias)
+    return selection.select(_activations(X, weights), weights.encoder_bias)
 
 
 def block_errors(
-    rows: Rows, weights: Weights, selection: RowTopK
+    rows: Rows, weights: Weights, selection: Selection
 ) -> Callable[[Array], Array]:
     """Return the function that gives the squared errors of a block of these rows."""
     errors = row_errors(rows, weights.decoder)
     return lambda X: errors(X - weights.decoder_bias, encode(X, weights, selection))
 
 
-def mean_error(rows: Rows, weights: Weights, selection: RowTopK) -> float:
-    """Return the mean of half the squared error."""
-    errors = block_errors(rows := rows.sparsely(), weights, selection)
+def mean_errors(
+    rows: Rows,
+    weights: Weights,
+    selection: Selection,
+    row_weights: Callable[[Array], Array] = lambda X: 1.0,
+) -> tuple[float, float]:
+    """Return the mean of half the squared error, plain and weighted."""
+    errors_of = block_errors(rows := rows.sparsely(), weights, selection)
 
     def sums(X: Array) -> Sums:
-        return (namespace(X).sum(errors(X)),)
+        xp, errors = namespace(X), errors_of(X)
+        return xp.sum(errors), xp.sum(errors * row_weights(X))
 
-    (error,) = rows.sum(sums, weights.encoder.shape[0], _BLOCK_ROWS)
-    return float(error) / (2 * len(rows))
+    plain, weighted = rows.sum(sums, weights.encoder.shape[0], BLOCK_ROWS)
+    return float(plain) / (2 * len(rows)), float(weighted) / (2 * len(rows))
 
 
-def count_firings(rows: Rows, weights: Weights, selection: RowTopK) -> Array:
+def count_firings(rows: Rows, weights: Weights, selection: Selection) -> Array:
     """Return how many of the rows use each latent."""
 
     def sums(X: Array) -> Sums:
         return (firing_counts(encode(X, weights, selection)),)
 
-    return rows.sparsely().sum(sums, weights.encoder.shape[0], _BLOCK_ROWS)[0]
+    return rows.sparsely().sum(sums, weights.encoder.shape[0], BLOCK_ROWS)[0]
 
 
-class Network(NamedTuple):
-    """All that a forward and a backward pass need, and so all that a worker gets."""
+def sampled_frequency(rows: Rows, weights: Weights, selection: Selection) -> np.ndarray:
+    """Return about what share of the rows use each latent."""
+    sample = rows.sample(_FREQUENCY_ROWS, np.random.default_rng(0))
+    return to_numpy(count_firings(sample, weights, selection)) / len(sample)
 
-    encoder: Array  # without `axis_gain`
-    bias: Array
-    axis_gain: Array  # a logarithm
-    decoder: Array
-    centre: Array
-    damping: Array
-    selection: RowTopK
 
-    def _encode(self, X: Array) -> tuple[Array, Array]:
-        inputs = X * namespace(X).exp(self.axis_gain)
-        return inputs, self.selection.select(inputs @ self.encoder.T, self.bias)
+def thresholds_for(rows: Rows, weights: Weights, selection: BatchTopK) -> Array:
+    """Return the thresholds that keep what `selection` would of all the rows."""
+    n_kept = round(selection.count * len(rows))
 
-    def forward(self, X: Array) -> tuple[Array, Array, Array]:
-        inputs, codes = self._encode(X)
-        residual = times(codes, self.decoder)
-        residual += self.centre
-        residual -= X
-        return inputs, codes, residual
+    def contenders(X: Array) -> np.ndarray:
+        leads = _activations(X, weights) + (weights.encoder_bias - selection.handicaps)
+        leads = namespace(leads).reshape(leads, (-1,))
+        return to_numpy(leads[leads > level_for(leads, 2 * n_kept)])
 
-    def gradients(self, batch: Rows) -> Sums:
-        """Return damped gradients, the summed codes, the error and the firings.
-
-        The gradients are of `encoder`, `bias`, `decoder` and `centre`. That of
-        `axis_gain` follows from the encoder's.
-        """
-        xp, k = namespace(self.encoder), self.encoder.shape[0]
-        if (batch := batch.sparsely()).keeps_sparse:
-            return self._sparse_gradients(batch)
-
-        def backward(X: Array) -> tuple[Array, ...]:
-            inputs, codes, residual = self.forward(X)
-            error = squared_norm(residual)
-            deltas = self.selection.backpropagate(codes, residual, self.decoder)
-            inputs *= self.damping
-            residual *= self.damping
-            return codes, deltas, inputs, residual, error
-
-        codes, deltas, inputs, residuals, errors = zip(
-            *batch.map(backward, k, _BLOCK_ROWS), strict=True
-        )
-        codes_t, deltas_t = by_latent(codes), by_latent(deltas)
-        residual = xp.concat(residuals)
-        return (
-            times(deltas_t, xp.concat(inputs), batch.workers),
-            xp.sum(deltas_t, axis=1)[:, None],
-            times(codes_t, residual, batch.workers),
-            xp.sum(residual, axis=0, keepdims=True),
-            xp.sum(codes_t, axis=1)[:, None],
-            sum(errors),
-            sum(map(firing_counts, codes)),
-        )
-
-    def _sparse_gradients(self, batch: Rows) -> Sums:
-        X, decoder, workers = batch.gather(), self.decoder, batch.workers
-        (inputs, codes), centred = self._encode(X), X - self.centre[0]
-        errors, correlations = errors_and_correlations(
-            centred, codes, decoder, gram_of(decoder, workers)
-        )
-        deltas, usage = -correlations, codes.sum(axis=0)
-        overlap = codes.T @ codes.toarray()
-        by_decoder = weighted_sums(codes, centred, workers, (overlap, decoder))
-        by_decoder *= -self.damping
-        return (
-            weighted_sums(deltas, inputs * self.damping, workers),
-            deltas.sum(axis=0)[:, None],
-            by_decoder,
-            (usage @ decoder - centred.column_sums())[None] * self.damping,
-            usage[:, None],
-            errors.sum(),
-            firing_counts(codes),
-        )
+    parts = rows.sparsely().map(contenders, weights.encoder.shape[0], BLOCK_ROWS)
+    leads = np.concatenate(list(parts))
+    # Halfway to the next, so that rounding moves none of these rows across.
+    level = float(level_for(leads, n_kept)[0])
+    above = leads[leads > level]
+    gap = float(above.min()) - level if len(above) else 0.0
+    return selection.handicaps + (level + gap / 2)

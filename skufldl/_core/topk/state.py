@@ -4,6 +4,7 @@ They lie along the rows' principal axes, where damping the axes of large varianc
 cheap. There the encoder is ``(gain * decoder + offset) * exp(axis_gain)``. What the
 decoder learns then serves the encoder at once, and `axis_gain`, which all the latents
 share, learns from every row. `offset` leaves the encoder as free as an untied one.
+`handicap` is not learned: it keeps the differences between given thresholds.
 """
 
 import math
@@ -13,12 +14,13 @@ import numpy as np
 
 from skufldl._core.arrays import (
     Array,
+    beside,
     cast,
     eigh,
     namespace,
     row_dots,
     squared_norm,
-    to_numpy,
+    take_rows,
     unit_rows,
     zeros,
 )
@@ -28,12 +30,14 @@ from skufldl._core.kernels.sparse_products import times
 from skufldl._core.networks.layers import Weights
 from skufldl._core.pca import SAMPLE_ROWS
 from skufldl._core.sparse_block import SparseBlock
-from skufldl._core.topk.network import count_firings
-from skufldl._core.topk.selection import RowTopK
+from skufldl._core.topk.network import sampled_frequency
+from skufldl._core.topk.selection import RowTopK, Sparsity
 
 type TopKState = dict[str, Array]
 
 PARAMETERS = "decoder", "offset", "gain", "bias", "axis_gain", "centre"
+# The arrays that belong to no latent.
+_SHARED = "axes", "damping", "axis_gain", "centre"
 # Atoms that start this far from their rows spread out better.
 _INITIAL_NOISE = 0.6
 # Enough rows to find the axes.
@@ -66,7 +70,7 @@ def rotate(axes: Array, X: Array) -> Array:
 
 
 def initial_state(
-    rows: Rows, k: int, selection: RowTopK, rng: np.random.Generator
+    rows: Rows, k: int, count: int, rng: np.random.Generator
 ) -> TopKState:
     """Start each atom near a row, and the encoder as the decoder's transpose."""
     frame = _find_axes(rows.sample(_AXES_ROWS, rng), k)
@@ -80,14 +84,19 @@ def initial_state(
     decoder = rotate(axes, noisy_atoms(chosen, _INITIAL_NOISE, rng))
     sample = sample[:: math.ceil(sample.shape[0] / SAMPLE_ROWS), :]
     # The one gain that best undoes the overlap of the atoms that fire together.
-    rebuilt = times(selection.select(sample @ decoder.T, zeros(sample, k)), decoder)
+    codes = RowTopK(count).select(sample @ decoder.T, zeros(sample, k))
+    rebuilt = times(codes, decoder)
     gain = float(xp.sum(rebuilt * sample)) / (float(squared_norm(rebuilt)) or 1.0)
     gains = zeros(sample, k, 1) + gain
     return _state_around({"decoder": decoder, "gain": gains}) | frame
 
 
 def state_from_weights(
-    rows: Rows, weights: Weights, selection: RowTopK, rng: np.random.Generator
+    rows: Rows,
+    weights: Weights,
+    thresholds: Array,
+    sparsity: Sparsity,
+    rng: np.random.Generator,
 ) -> TopKState:
     """Return a state that has these weights, with no memory of gradients."""
     rows, xp = rows.sample(_AXES_ROWS, rng), namespace(rows.data)
@@ -100,6 +109,11 @@ def state_from_weights(
         to_axes(lengths * weights.encoder),
         to_axes(unit_rows(weights.decoder)),
     )
+    thresholds = cast(thresholds, xp.float32)
+    frequency = sampled_frequency(
+        rows, weights, sparsity.selection(thresholds - xp.min(thresholds))
+    )
+    thresholds = lengths * thresholds[:, None]
     centre = to_axes(weights.decoder_bias[None, :])
     gain = row_dots(encoder, decoder)[:, None]
     parameters = {
@@ -108,10 +122,9 @@ def state_from_weights(
         "offset": encoder - gain * decoder,
         "bias": lengths * weights.encoder_bias[:, None] - encoder @ centre.T,
         "centre": centre,
+        "handicap": thresholds - xp.min(thresholds),
     }
-    state = _state_around(parameters) | frame
-    state["frequency"] += to_numpy(count_firings(rows, weights, selection)) / len(rows)
-    return state
+    return _state_around(parameters) | frame | {"frequency": frequency}
 
 
 def _state_around(parameters: TopKState) -> TopKState:
@@ -121,6 +134,7 @@ def _state_around(parameters: TopKState) -> TopKState:
     shapes = {
         "offset": (k, d),
         "bias": (k, 1),
+        "handicap": (k, 1),
         "axis_gain": (1, d),
         "velocity": (k, d),
         "centre": (1, d),
@@ -131,6 +145,16 @@ def _state_around(parameters: TopKState) -> TopKState:
         state[f"mean {name}"] = namespace(decoder).asarray(state[name], copy=True)
         state[f"power {name}"] = zeros(decoder, state[name].shape[0], 1)
     return state | {"frequency": np.zeros(k)}
+
+
+def reordered(state: TopKState, order: np.ndarray) -> TopKState:
+    """Return the state with its latents in another order."""
+    return {
+        name: part
+        if name.split()[-1] in _SHARED
+        else take_rows(part, beside(part, order))
+        for name, part in state.items()
+    }
 
 
 def copy_of(state: TopKState) -> TopKState:

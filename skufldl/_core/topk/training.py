@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 from functools import partial
-from typing import Any, override
+from typing import Any, NamedTuple, override
 
 import numpy as np
 
@@ -18,17 +18,19 @@ from skufldl._core.arrays import (
     unit_rows,
 )
 from skufldl._core.atoms import Resampling, rows_to_resample
+from skufldl._core.data.moments import measure_moments
 from skufldl._core.data.rows import Rows
 from skufldl._core.minibatch import MiniBatchTrainer
-from skufldl._core.networks.layers import Weights
 from skufldl._core.objective import FitOptions, Objective
-from skufldl._core.topk.network import Network, mean_error
-from skufldl._core.topk.selection import RowTopK
+from skufldl._core.topk.gradients import Loudness, Network
+from skufldl._core.topk.network import mean_errors
+from skufldl._core.topk.selection import Selection, Sparsity
 from skufldl._core.topk.state import (
     PARAMETERS,
     TopKState,
     averaged_weights,
     copy_of,
+    reordered,
     rotate,
 )
 
@@ -58,6 +60,18 @@ _SLICE_ENTRIES = 2**18
 _MIN_ROWS_TO_CENTRE = 32
 # Rows that are held out to stop by. More would hardly steady their error.
 _HELD_OUT_SHARE, _MAX_HELD_OUT = 0.1, 4096
+# They are also scored for the record, after this many times as many rows are learned.
+_WORK_PER_MEASURE, _LEAST_INTERVAL = 16, 64
+# While the count falls, nested latents are sorted this often.
+_STEPS_PER_SORT = 16
+
+
+class HeldOut(NamedTuple):
+    """Rows that are not learned from, and how often to score them."""
+
+    rows: Rows
+    scatter: float  # A row's mean squared distance from their mean.
+    interval: int
 
 
 class TopKTrainer(MiniBatchTrainer[TopKState]):
@@ -69,31 +83,46 @@ class TopKTrainer(MiniBatchTrainer[TopKState]):
         self,
         state: TopKState,
         counts: dict[str, Any],
-        selection: RowTopK,
+        sparsity: Sparsity,
+        loudness: Loudness,
         rng: np.random.Generator,
     ) -> None:
         super().__init__(state["decoder"].shape[0], counts)
-        self.state, self._selection, self._rng = state, selection, rng
+        self.state, self._sparsity = state, sparsity
+        self._loudness, self._rng = loudness, rng
+        self._is_dead = state["frequency"] == 0
+        self._n_opening_steps: int = counts.get("n_opening_steps", 0)
         self._encoder = state["gain"] * state["decoder"] + state["offset"]
+        self._held_out: HeldOut | None = None
+        self._explained: dict[int, float] = {}  # By the number of steps.
 
-    def weights(self) -> Weights:
-        """Return the running average of the weights, as a plain autoencoder's."""
-        back = self.state["axes"].T if "axes" in self.state else None
-        return averaged_weights(self.state, back)
-
-    def learn(self, rows: Rows, batch_size: int, options: FitOptions) -> bool:
+    def learn(
+        self, rows: Rows, validation: Rows | None, batch_size: int, options: FitOptions
+    ) -> bool:
         """Train until the error of held-out rows settles; tell whether it did."""
-        if (axes := self.state.get("axes")) is not None:
-            rows = replace(rows.prepared(partial(rotate, axes)), is_very_sparse=False)
-        rows, n = rows.for_visits(options.max_iter * batch_size), len(rows)
+        rows, n = (
+            self._rotated(rows).for_visits(options.max_iter * batch_size),
+            len(rows),
+        )
         n_held = min(_MAX_HELD_OUT, int(_HELD_OUT_SHARE * n)) if options.tol else 0
-        held_out = self._rng.choice(n, n_held, replace=False)
-        monitor = rows.take(held_out) if n_held else rows
-        return self.train(rows, monitor, batch_size, options, held_out)
+        held_out = self._rng.choice(n, 0 if validation else n_held, replace=False)
+        monitor = rows
+        if validation or n_held:
+            monitor = self._rotated(validation) if validation else rows.take(held_out)
+            interval = _WORK_PER_MEASURE * len(monitor) // batch_size
+            scatter = measure_moments(monitor).variance * monitor.width
+            self._held_out = HeldOut(monitor, scatter, max(interval, _LEAST_INTERVAL))
+        opening = self._n_opening_steps - self.n_steps
+        return self.train(rows, monitor, batch_size, options, held_out, opening)
+
+    def _rotated(self, rows: Rows) -> Rows:
+        if (axes := self.state.get("axes")) is None:
+            return rows
+        return replace(rows.prepared(partial(rotate, axes)), is_very_sparse=False)
 
     @override
     def _snapshot(self) -> TopKState:
-        names = "frequency", *(f"mean {name}" for name in PARAMETERS)
+        names = "frequency", "handicap", *(f"mean {name}" for name in PARAMETERS)
         return copy_of({name: self.state[name] for name in names})
 
     @override
@@ -103,13 +132,35 @@ class TopKTrainer(MiniBatchTrainer[TopKState]):
 
     @override
     def _score(self, model: TopKState, rows: Rows) -> float:
-        return mean_error(rows, averaged_weights(model), self._selection)
+        weights, selection = averaged_weights(model), self._selection(model)
+        plain, weighted = mean_errors(
+            rows, weights, selection, self._loudness.row_weights
+        )
+        if self._held_out and self._held_out.scatter:
+            self._explained = {self.n_steps: 1 - 2 * plain / self._held_out.scatter}
+        return weighted
+
+    @override
+    def _measures(self, is_last: bool) -> dict[str, float]:
+        held_out, step = self._held_out, self.n_steps
+        is_due = held_out and (is_last or step % held_out.interval == 0)
+        if held_out and is_due and step not in self._explained:
+            self._score(self.state, held_out.rows)
+        measures = {"n_dead": float(np.sum(self._is_dead))}
+        if step in self._explained:
+            measures["explained_variance"] = self._explained[step]
+        return measures
+
+    def _selection(self, state: TopKState, surplus: float = 0.0) -> Selection:
+        return self._sparsity.selection(state["handicap"][:, 0], surplus)
 
     def _network(self) -> Network:
-        state = self.state
+        state, n_left = self.state, max(0, self._n_opening_steps - self.n_steps)
+        selection = self._selection(state, n_left and n_left / self._n_opening_steps)
         return Network(
             self._encoder, state["bias"][:, 0], state["axis_gain"],
-            state["decoder"], state["centre"], state["damping"], self._selection,
+            state["decoder"], state["centre"], state["damping"],
+            selection, self._sparsity.inner_sizes, self._loudness,
         )  # fmt: skip
 
     @override
@@ -137,12 +188,15 @@ class TopKTrainer(MiniBatchTrainer[TopKState]):
 
         size = max(1, _SLICE_ENTRIES // d) if on_host(by_encoder) else k
         by_axis_gain = sum(batch.workers.map(update_latents, spans(0, k, size)))
-        self._descend(
-            "bias", slice(None), by_bias, math.sqrt(d / self._selection.count)
-        )
+        self._descend("bias", slice(None), by_bias, math.sqrt(d / self._sparsity.count))
         self._descend("axis_gain", slice(None), by_axis_gain, math.sqrt(d))
         self._descend("centre", slice(None), by_centre, math.sqrt(d))
         self._note_firings(to_numpy(firings), batch)
+        if (
+            self.n_steps <= self._n_opening_steps
+            and self.n_steps % _STEPS_PER_SORT == 0
+        ):
+            self._sort_latents()
         return Objective.of(error / (2 * len(batch)), 0.0, 0.0)
 
     def _note_firings(self, firings: np.ndarray, batch: Rows) -> None:
@@ -151,12 +205,20 @@ class TopKTrainer(MiniBatchTrainer[TopKState]):
             firings / m - state["frequency"]
         )
         self._count_idle_rows(firings, batch)
-        patience = _PATIENCE * len(firings) / self._selection.count
+        patience = _PATIENCE * len(firings) / self._sparsity.count
         silent = self.idle_rows > max(patience, _SILENT_SHARE * m * self.n_steps)
+        self._is_dead = silent | (state["frequency"] == 0)
         if self.n_steps % _STEPS_PER_REVIVAL == 0 and silent.any():
             sample = rows_to_resample(batch, silent, self._rng)
             residual = self._network().forward(sample)[2]
+            residual *= self._loudness.row_weights(sample)[:, None] ** 0.5
             self._revive(Resampling(silent, residual, sample * state["damping"]))
+
+    def _sort_latents(self) -> None:
+        """Put the latents that fire most in the inner levels, as parents belong."""
+        order = np.argsort(-self.state["frequency"], kind="stable")
+        self.state, self.idle_rows = reordered(self.state, order), self.idle_rows[order]
+        self._refresh_encoder(slice(None))
 
     def _descend(
         self, name: str, part: slice, gradient: Array, unit: float = 1.0
@@ -199,7 +261,8 @@ class TopKTrainer(MiniBatchTrainer[TopKState]):
         for name, values in fresh.items():
             for key in (name, f"mean {name}"):
                 state[key] = resampling.replace(state[key], values)
-        state["velocity"] = resampling.replace(state["velocity"], 0.0)
+        for name in "velocity", "handicap":
+            state[name] = resampling.replace(state[name], 0.0)
         self.idle_rows[resampling.resampled] = 0
         state["frequency"][resampling.resampled] = 0
         self._refresh_encoder(slice(None))
