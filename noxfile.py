@@ -3,6 +3,7 @@
 ``nox`` runs everything; ``nox -s "installed(wheel)"`` runs one session.
 """
 
+import re
 import tomllib
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -40,10 +41,14 @@ def lowest(session):
 
 @nox.session
 def interop(session):
-    """Exchange models with the real SAELens and sparsify."""
+    """Exchange models with the real SAELens and sparsify, and follow the manual."""
     session.install("-e", ".[test]", "sae-lens", "eai-sparsify")
     session.run("python", "-c", "import sae_lens, sparsify")  # Or tests would skip.
     session.run("pytest", "tests/interop", *session.posargs)
+    page = (ROOT / "docs/language-models.md").read_text("utf-8")
+    code = "\n".join(re.findall(r"```py\n(.*?)```", page, re.DOTALL))
+    with session.chdir(session.create_tmp()):
+        session.run("python", "-c", code, env={"MPLBACKEND": "Agg"}, log=False)
 
 
 @nox.session

@@ -38,7 +38,7 @@ OTHER_WORLDS = {
 
 
 def shortest_fit(model, X, is_good, n_steps):
-    """Return the seconds of the first ever longer fit that is good, or of a default."""
+    """Return the seconds of the first ever longer fit that is good, and its model."""
     model = TopKAutoencoder(**model.get_params() | {"tol": 0})
     while n_steps < 5000:
         seconds = timed(model.set_params(max_iter=n_steps).fit, X)[1]
@@ -82,13 +82,13 @@ class PlantedTask:
 def quarter(options):
     size = (512, 48) if options.quick else (4096, 384)
     task = PlantedTask(World(*size), 5000 if options.quick else 2_000_000)
-    ours, n_steps = task.model(**BOTH), 5 if options.quick else 8000
+    ours, n_steps = task.model(**BOTH), 5 if options.quick else 3000
     k = ours.n_components
     config = MatryoshkaBatchTopKTrainingSAEConfig(
-        size[1], k, k=task.count, decoder_init_norm=1.0,
-        matryoshka_widths=[k // 32, k // 8, k // 2, k], use_matryoshka_aux_loss=True,
+        size[1], k, k=task.count, decoder_init_norm=0.5, use_matryoshka_aux_loss=True,
+        matryoshka_widths=[k >> i for i in range(5, -1, -1)],
     )  # fmt: skip
-    peer, seconds = timed(saelens.fit, task.X, config, n_steps, 1e-2)
+    peer, seconds = timed(saelens.fit, task.X, config, n_steps, 3e-3, 5, 0.95)
     peer = saelens.for_inference(peer)
     f1, mcc, _ = task.scores(peer)
 
@@ -156,10 +156,9 @@ def language(options):
         ("batch", "BatchTopK", BatchTopKTrainingSAEConfig),
     ]:
         config = config(
-            X.shape[1], k, k=count, decoder_init_norm=1.0,
-            normalize_activations="expected_average_only_in",
-        )  # fmt: skip
-        peer, seconds = timed(saelens.fit, X, config, n_steps, 4e-3)
+            X.shape[1], k, k=count, normalize_activations="expected_average_only_in"
+        )
+        peer, seconds = timed(saelens.fit, X, config, n_steps, 3e-3, 20, 0.99)
         explained, _, loss, _ = scores(peer := saelens.for_inference(peer))
 
         def is_good(model, explained=explained, loss=loss):

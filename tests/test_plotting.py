@@ -91,8 +91,8 @@ def test_history_draws_the_terms_in_use(X):
 def test_top_k_history_draws_the_error_once_and_the_held_out_rows(digits):
     model = TopKAutoencoder(16, random_state=0).fit(digits[0])
     left, right = plot_history(model).figure.axes
-    labels = [text.get_text() for text in right.get_legend().texts]
-    assert labels == ["reconstruction", "held-out explained variance", "dead latents"]
+    labels = [text.get_text().split()[0] for text in left.get_legend().texts]
+    assert labels == ["reconstruction", "dead", "held-out"]
     assert len(left.lines) == 1
     assert right.lines[0].get_ydata()[-1] == model.history_["explained_variance"][-1]
 

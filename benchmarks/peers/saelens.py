@@ -16,8 +16,11 @@ def _batches(X, batch_size):
         yield from (X[rows] for rows in order.split(batch_size)[: len(X) // batch_size])
 
 
-def fit(X, config, n_steps, rate, batch_size=1024):
-    """Train with a rate that falls to 0 in the last third; return the training SAE."""
+def fit(X, config, n_steps, rate, patience, memory, batch_size=1024):
+    """Train with a rate that falls to 0 in the last third; return the training SAE.
+
+    A latent is dead after `patience` silent updates. `memory` is Adam's second beta.
+    """
     X, sae = torch.from_numpy(X), TrainingSAE.from_dict(config.to_dict())
     settings = SAETrainerConfig(
         total_training_samples=n_steps * batch_size,
@@ -29,8 +32,8 @@ def fit(X, config, n_steps, rate, batch_size=1024):
         lr_decay_steps=n_steps // 3,
         n_restart_cycles=1,
         adam_beta1=0.9,
-        adam_beta2=0.999,
-        dead_feature_window=1000,
+        adam_beta2=memory,
+        dead_feature_window=patience,
         feature_sampling_window=2000,
         n_batches_for_norm_estimate=16,
         n_checkpoints=0,

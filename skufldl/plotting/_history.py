@@ -10,15 +10,8 @@ from skufldl.plotting._axes import axes_or_new
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-# What a history may hold besides the objective's terms, and how each is drawn.
-_MEASURES: dict[str, dict[str, Any]] = {
-    "explained_variance": {
-        "label": "held-out explained variance",
-        "color": "C2",
-        "marker": ".",
-    },
-    "n_dead": {"label": "dead latents", "color": "C3"},
-}
+# What a history may hold besides the objective's terms.
+_MEASURES = "explained_variance", "n_dead"
 
 
 def plot_history(model: Any, *, ax: "Axes | None" = None) -> "Axes":
@@ -28,7 +21,7 @@ def plot_history(model: Any, *, ax: "Axes | None" = None) -> "Axes":
     ----------
     model : fitted learner, or a pipeline that ends in one
         Terms that are zero throughout are left out. A `TopKAutoencoder`'s held-out
-        explained variance and share of dead latents get an axis on the right.
+        explained variance gets an axis on the right, and its dead latents a shade.
     ax : Axes, default=None
         Where to draw; None makes a new figure.
 
@@ -58,13 +51,18 @@ def plot_history(model: Any, *, ax: "Axes | None" = None) -> "Axes":
     for name, values in terms.items():
         ax.plot(steps, values, label=name.replace("_", " "))
     ax.set(xlabel="iteration", ylabel="objective", yscale="log")
-    lines, top = list(ax.lines), ax
-    if measured := [name for name in _MEASURES if name in history]:
-        top, k = ax.twinx(), len(fitted_attribute(model, "components_", "a learner"))
-        for name in measured:
-            shares = history[name] / (k if name == "n_dead" else 1)
-            known = np.isfinite(shares)
-            lines += top.plot(steps[known], shares[known], **_MEASURES[name])
-        top.set(ylabel="share", ylim=(-0.02, 1.02))
-    top.legend(handles=lines)
+    drawn: list[Any] = list(ax.lines)
+    if "n_dead" in history:
+        k = len(fitted_attribute(model, "components_", "a learner"))
+        drawn.append(
+            ax.fill_between(
+                steps, history["n_dead"] / k, transform=ax.get_xaxis_transform(),
+                color="C3", alpha=0.4, label="dead latents, as a share of the height",
+            )
+        )  # fmt: skip
+    if (explained := history.get("explained_variance")) is not None:
+        right, known = ax.twinx(), np.isfinite(explained)
+        right.set_ylabel(label := "held-out explained variance")
+        drawn += right.plot(steps[known], explained[known], "C2.-", label=label)
+    ax.legend(handles=drawn, loc="best" if explained is None else "center right")
     return ax
