@@ -50,7 +50,7 @@ def shortest_fit(model, X, is_good, n_steps):
 
 def default_fit(name, model, X):
     seconds = timed(model.fit, X)[1]
-    return f"{name}, stopped by itself at {model.n_iter_}", seconds, model
+    return f"{name}, a default fit of {model.n_iter_} updates", seconds, model
 
 
 class PlantedTask:
@@ -171,8 +171,6 @@ def language(options):
         yield row(f"SAELens's {name}, {n_steps} updates", seconds, peer)
         label, *rest = shortest_fit(ours, X, is_good, 100)
         yield row(f'{label}, "{selection}"', *rest)
-    yield row(*default_fit('Ours, "batch"', ours, X))
-    yield row(*default_fit("With `nested`", ours.set_params(**BOTH), X))
 
 
 SECTIONS = {"quarter": quarter, "worlds": worlds, "language": language}

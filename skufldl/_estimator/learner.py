@@ -81,8 +81,7 @@ class Learner(
         Parameters
         ----------
         X : array-like of shape (n_samples, n_features)
-            Training rows. Patches shaped (n, h, w) or (n, h, w, c) are flattened,
-            but `TopKAutoencoder` refuses three axes, which may be tokens.
+            Training rows. Patches shaped (n, h, w) or (n, h, w, c) are flattened.
         y : Ignored
             Present for compatibility with pipelines.
         **params : dict
@@ -105,7 +104,7 @@ class Learner(
         with (
             self._following("fit", X, y, params) as progress,
             self._open(X, "fit", not resume) as given,
-            self._open_validation(params) as validation,
+            self._open_validation(params, given) as validation,
         ):
             rows, moments = self._screen(given)
             rng = default_rng(self.random_state)
@@ -295,10 +294,8 @@ class Learner(
         def widen(attributes: dict[str, Any]) -> dict[str, Any]:
             if columns is None:
                 return attributes
-            width = self.n_features_in_
-            return attributes | {
-                x: widened(attributes[x], columns, width) for x in names
-            }
+            d = self.n_features_in_
+            return attributes | {x: widened(attributes[x], columns, d) for x in names}
 
         options = request.options.converting(widen, request.units.scale**2)
         converged, optimizer = self._fit(request._replace(options=options))
@@ -362,8 +359,9 @@ class Learner(
         return open_rows(X, self.n_jobs, few_rows=int(method != "partial_fit"))
 
     def _open_validation(
-        self, params: dict[str, Any]
+        self, params: dict[str, Any], training: Rows
     ) -> AbstractContextManager[Rows | None]:
+        """Provide the rows that the user has held out, if the learner takes any."""
         return nullcontext()
 
     @abstractmethod

@@ -18,6 +18,12 @@ type State = dict[str, Any]
 
 FORMAT = 2
 _STAMP = "_skufldl_format"
+_OF_CALLBACKS = {
+    "_skl_callbacks",
+    "_skl_callbacks_to_teardown",
+    "_callback_fit_ctx",
+    "_parent_callback_ctx",
+}
 
 
 def _from_format_1(state: State) -> None:
@@ -84,7 +90,7 @@ class SavingMixin:
         state = vars(self) | {_STAMP: FORMAT}
         # Callbacks reach a search's workers with a clone. They are no part of a model.
         if "n_features_in_" in state:
-            return {name: x for name, x in state.items() if "_callback" not in name}
+            return {name: x for name, x in state.items() if name not in _OF_CALLBACKS}
         return state
 
     def __setstate__(self, state: State) -> None:

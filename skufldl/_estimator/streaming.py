@@ -31,8 +31,7 @@ class StreamingLearner(Learner):
         Parameters
         ----------
         X : array-like of shape (n_samples, n_features)
-            Training rows. Patches shaped (n, h, w) or (n, h, w, c) are flattened,
-            but `TopKAutoencoder` refuses three axes, which may be tokens.
+            Training rows. Patches shaped (n, h, w) or (n, h, w, c) are flattened.
         y : Ignored
             Present for compatibility with pipelines.
         **params : dict
@@ -53,7 +52,7 @@ class StreamingLearner(Learner):
         with (
             self._following("partial_fit", X, y, params) as progress,
             self._open(X, "partial_fit", reset=not is_fitted) as given,
-            self._open_validation(params) as validation,
+            self._open_validation(params, given) as validation,
         ):
             batch = screen_batch(self, given, stream.moments, stream.n_seen)
             if batch is None:

@@ -54,6 +54,7 @@ from skufldl._estimator.validation import (
     as_array,
     check_on_host,
     check_rows,
+    check_same_library,
     check_width,
     fitted_beside,
 )
@@ -329,13 +330,16 @@ class TopKAutoencoder(Autoencoder):
 
     @override
     @contextmanager
-    def _open_validation(self, params: dict[str, Any]) -> Iterator[Rows | None]:
+    def _open_validation(
+        self, params: dict[str, Any], training: Rows
+    ) -> Iterator[Rows | None]:
         if "X_val" not in params:
             yield None
             return
         X_val, _ = token_rows(as_array(params["X_val"]), self.n_features_in_)
         try:
             X_val = check_rows(self, X_val, reset=False)
+            check_same_library(X_val, training.data, "TopKAutoencoder.fit")
         except ValueError as error:
             raise ValueError(f"X_val is not like X: {error}") from error
         with open_rows(X_val, self.n_jobs) as rows:
@@ -380,6 +384,7 @@ class TopKAutoencoder(Autoencoder):
         start, units, rng = request.start, request.units, request.options.rng
         sparsity, size = self._choose_sizes(request), int(self.batch_size)
         bulk = find_bulk(request.rows)
+        # Loud rows would set the principal axes and the first gain.
         ordinary = units.standardize(request.rows.prepared(bulk.pull_in))
         optimizer: dict[str, Any] = {"moments": tuple(request.moments)}
         if start is None:
@@ -389,7 +394,7 @@ class TopKAutoencoder(Autoencoder):
         elif start.optimizer:
             optimizer, state = start.optimizer, copy_of(start.optimizer["state"])
         else:
-            state = self._rebuilt_state(ordinary, request, start.old_moments)
+            state = self._rebuilt_state(ordinary, request, start, sparsity)
             optimizer["n_steps"] = start.n_steps
         loudness = Loudness.of(bulk, units.scale)
         trainer = TopKTrainer(state, optimizer, sparsity, loudness, rng)
@@ -405,29 +410,21 @@ class TopKAutoencoder(Autoencoder):
 
     def _choose_sizes(self, request: FitRequest) -> Sparsity:
         """Set `n_nonzero_coefs_` and `nested_`."""
-        d, n_rows, setting = (
-            self.n_features_in_,
-            request.n_expected,
-            self.n_nonzero_coefs,
-        )
+        d, setting, rows = self.n_features_in_, self.n_nonzero_coefs, request.rows
         least = 1 if setting == "auto" else int(setting)
-        k = int(self.n_components or max(least, min(4 * d, n_rows // 5)))
+        k = int(self.n_components or max(least, min(4 * d, request.n_expected // 5)))
         k = self._n_features_out if request.start else k
         self._check_size(k, request, _MODEL_COPIES, grams=0)
         if not request.start or has_changed(self, "n_nonzero_coefs"):
             count = choose_count(setting, k, d)
         elif self.n_nonzero_coefs_ is None:  # A loaded model keeps its sparsity.
-            selection = Threshold(*fitted_beside(request.rows.data, self.threshold_))
-            frequency = sampled_frequency(
-                request.rows, self._weights(request.rows.data), selection
-            )
+            selection = Threshold(*fitted_beside(rows.data, self.threshold_))
+            frequency = sampled_frequency(rows, self._weights(rows.data), selection)
             count = max(1, round(frequency.sum()))
         else:
             count = min(self.n_nonzero_coefs_, k)
-        self.n_nonzero_coefs_, self.nested_ = (
-            count,
-            choose_nested(self.nested, k, count),
-        )
+        self.n_nonzero_coefs_ = count
+        self.nested_ = choose_nested(self.nested, k, count)
         return Sparsity(count, self.selection == "batch", self.nested_[:-1])
 
     def _selection(self, X: Array) -> RowTopK | Threshold:
@@ -454,22 +451,15 @@ class TopKAutoencoder(Autoencoder):
         return RowTopK(min(self.n_nonzero_coefs_, k))
 
     def _rebuilt_state(
-        self, rows: Rows, request: FitRequest, old_moments: Moments | None
+        self, rows: Rows, request: FitRequest, start: Start, sparsity: Sparsity
     ) -> TopKState:
         """Return the state of the public weights, for these rows in standard units."""
-        units = Units.of(old_moments or request.moments)
+        units = Units.of(start.old_moments or request.moments)
         encoder, bias, decoder, centre = self._weights(units.mean)
-        weights = Weights(
-            encoder, bias / units.scale, decoder, units.to_standard(centre)
-        )
-        is_batch = self.selection == "batch"
-        thresholds = (
-            at_least(self.threshold_, 0.0) / units.scale if is_batch else 0 * bias
-        )
-        sparsity = Sparsity(self.n_nonzero_coefs_ or 1, is_batch)
-        return state_from_weights(
-            rows, weights, thresholds, sparsity, request.options.rng
-        )
+        bias, centre = bias / units.scale, units.to_standard(centre)
+        levels = at_least(self.threshold_, 0.0) if sparsity.by_batch else 0 * bias
+        weights, rng = Weights(encoder, bias, decoder, centre), request.options.rng
+        return state_from_weights(rows, weights, levels / units.scale, sparsity, rng)
 
     @override
     def _warn_of_unused_components(self, optimizer: dict[str, Any]) -> None:
@@ -497,9 +487,8 @@ class TopKAutoencoder(Autoencoder):
     @override
     def _row_errors(self, rows: Rows) -> Array:
         rows = rows.sparsely()
-        errors = block_errors(
-            rows, self._weights(rows.data), self._selection(rows.data)
-        )
+        weights, selection = self._weights(rows.data), self._selection(rows.data)
+        errors = block_errors(rows, weights, selection)
         return rows.stack(lambda X: errors(X)[:, None], 1)[:, 0]
 
     @override
@@ -511,7 +500,6 @@ class TopKAutoencoder(Autoencoder):
 
     @override
     def _objective(self, rows: Rows) -> Objective:
-        error, _ = mean_errors(
-            rows, self._weights(rows.data), self._selection(rows.data)
-        )
+        weights, selection = self._weights(rows.data), self._selection(rows.data)
+        error, _ = mean_errors(rows, weights, selection)
         return Objective.of(error, 0.0, 0.0)

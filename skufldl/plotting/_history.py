@@ -64,5 +64,6 @@ def plot_history(model: Any, *, ax: "Axes | None" = None) -> "Axes":
         right, known = ax.twinx(), np.isfinite(explained)
         right.set_ylabel(label := "held-out explained variance")
         drawn += right.plot(steps[known], explained[known], "C2.-", label=label)
-    ax.legend(handles=drawn, loc="best" if explained is None else "center right")
+    above = {"loc": "lower left", "bbox_to_anchor": (0, 1), "frameon": False}
+    ax.legend(handles=drawn, **{} if explained is None else above)
     return ax

@@ -6,9 +6,12 @@ from itertools import pairwise
 import dask.array
 import numpy as np
 import pytest
+import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
 from references import numerical_gradient
 from scipy import sparse
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 from skufldl import TopKAutoencoder
 from skufldl._core.data.rows import Rows
@@ -158,6 +161,15 @@ def test_history_and_bar_show_the_held_out_rows(digits, capsys):
     assert {len(values) for values in model.history_.values()} == {model.n_iter_}
     shown = f"0 dead, held-out explained variance {model.score(X_val):.3f}"
     assert shown[:-1] in capsys.readouterr().err.partition(" 70/70 ")[2]
+
+
+def test_pipeline_transforms_the_validation_rows(digits):
+    X, X_val = np.split(digits[0], [1200])
+    with sklearn.config_context(enable_metadata_routing=True):
+        last = TopKAutoencoder(16, max_iter=5, tol=0).set_fit_request(X_val=True)
+        model = make_pipeline(StandardScaler(), last, transform_input=["X_val"])
+        score = model.fit(X, X_val=X_val).score(X_val)
+    assert_allclose(last.history_["explained_variance"][-1], score, atol=0.01)
 
 
 def test_validation_rows_decide_when_to_stop(digits):

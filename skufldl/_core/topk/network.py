@@ -75,6 +75,7 @@ def thresholds_for(rows: Rows, weights: Weights, selection: BatchTopK) -> Array:
     n_kept = round(selection.count * len(rows))
 
     def contenders(X: Array) -> np.ndarray:
+        """Return the block's largest leads, with room for ties."""
         leads = _activations(X, weights) + (weights.encoder_bias - selection.handicaps)
         leads = namespace(leads).reshape(leads, (-1,))
         return to_numpy(leads[leads > level_for(leads, 2 * n_kept)])

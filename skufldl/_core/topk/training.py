@@ -100,10 +100,8 @@ class TopKTrainer(MiniBatchTrainer[TopKState]):
         self, rows: Rows, validation: Rows | None, batch_size: int, options: FitOptions
     ) -> bool:
         """Train until the error of held-out rows settles; tell whether it did."""
-        rows, n = (
-            self._rotated(rows).for_visits(options.max_iter * batch_size),
-            len(rows),
-        )
+        n, n_visits = len(rows), options.max_iter * batch_size
+        rows = self._rotated(rows).for_visits(n_visits)
         n_held = min(_MAX_HELD_OUT, int(_HELD_OUT_SHARE * n)) if options.tol else 0
         held_out = self._rng.choice(n, 0 if validation else n_held, replace=False)
         monitor = rows
@@ -143,8 +141,8 @@ class TopKTrainer(MiniBatchTrainer[TopKState]):
     @override
     def _measures(self, is_last: bool) -> dict[str, float]:
         held_out, step = self._held_out, self.n_steps
-        is_due = held_out and (is_last or step % held_out.interval == 0)
-        if held_out and is_due and step not in self._explained:
+        is_known = step in self._explained
+        if held_out and not is_known and (is_last or step % held_out.interval == 0):
             self._score(self.state, held_out.rows)
         measures = {"n_dead": float(np.sum(self._is_dead))}
         if step in self._explained:
@@ -192,10 +190,8 @@ class TopKTrainer(MiniBatchTrainer[TopKState]):
         self._descend("axis_gain", slice(None), by_axis_gain, math.sqrt(d))
         self._descend("centre", slice(None), by_centre, math.sqrt(d))
         self._note_firings(to_numpy(firings), batch)
-        if (
-            self.n_steps <= self._n_opening_steps
-            and self.n_steps % _STEPS_PER_SORT == 0
-        ):
+        is_opening = self.n_steps <= self._n_opening_steps
+        if is_opening and self.n_steps % _STEPS_PER_SORT == 0:
             self._sort_latents()
         return Objective.of(error / (2 * len(batch)), 0.0, 0.0)
 
