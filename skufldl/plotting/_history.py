@@ -60,10 +60,11 @@ def plot_history(model: Any, *, ax: "Axes | None" = None) -> "Axes":
                 color="C3", alpha=0.4, label="dead latents, as a share of the height",
             )
         )  # fmt: skip
-    if (explained := history.get("explained_variance")) is not None:
+    if (explained := history.get("explained_variance")) is None:
+        ax.legend(handles=drawn)
+    else:  # Curves then fill the axes, so the legend goes above them.
         right, known = ax.twinx(), np.isfinite(explained)
         right.set_ylabel(label := "held-out explained variance")
         drawn += right.plot(steps[known], explained[known], "C2.-", label=label)
-    above = {"loc": "lower left", "bbox_to_anchor": (0, 1), "frameon": False}
-    ax.legend(handles=drawn, **{} if explained is None else above)
+        ax.legend(handles=drawn, loc="lower left", bbox_to_anchor=(0, 1), frameon=False)
     return ax
