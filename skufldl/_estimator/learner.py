@@ -75,6 +75,7 @@ class Learner(
     # Whether training takes outliers at their size, and gives them less weight itself.
     _weighs_loud_rows = False
 
+    @with_callbacks
     def fit(self, X: Any, y: Any = None, **params: Any) -> Self:
         """Learn from unlabelled rows.
 
@@ -92,10 +93,6 @@ class Learner(
         self : object
             The fitted estimator. If fitting fails, it stays as it was.
         """
-        return self._fit_all(X, y, params)
-
-    @with_callbacks
-    def _fit_all(self, X: Any, y: Any, params: dict[str, Any]) -> Self:
         self._check_parameters()
         checkpoint = self._last_checkpoint()
         resume = self.warm_start and hasattr(self, "components_")

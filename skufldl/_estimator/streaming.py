@@ -19,6 +19,7 @@ from skufldl._estimator.screening import screen_batch
 class StreamingLearner(Learner):
     """A learner whose `_fit` can go on from a few updates on a stream's latest rows."""
 
+    @with_callbacks
     def partial_fit(self, X: Any, y: Any = None, **params: Any) -> Self:
         """Learn from one more batch of rows, after `partial_fit` or `fit`.
 
@@ -42,10 +43,6 @@ class StreamingLearner(Learner):
         self : object
             The fitted estimator. If the batch is refused, it stays as it was.
         """
-        return self._fit_batch(X, y, params)
-
-    @with_callbacks
-    def _fit_batch(self, X: Any, y: Any, params: dict[str, Any]) -> Self:
         self._check_parameters()
         is_fitted, checkpoint = hasattr(self, "components_"), self._last_checkpoint()
         stream = checkpoint.stream
