@@ -53,14 +53,14 @@ def check_number(
         _refuse(name, value, rule, *map(repr, options))
 
 
-def check_weights(name: str, value: Any, *options: Any) -> None:
+def check_weights(name: str, value: Any, *options: Any, each: str = "atom") -> None:
     """Require a finite number of at least 0, a flat array of them, or an option."""
     if np.isscalar(value) or value is None:
         return check_number(name, value, *options)
     weights = np.asarray(value)
     is_numeric = weights.ndim == 1 and weights.size and weights.dtype.kind in "fiu"
     if not (is_numeric and 0 <= weights.min() <= weights.max() < math.inf):
-        _refuse(name, value, "a finite number of at least 0", "one for each atom")
+        _refuse(name, value, "a finite number of at least 0", f"one for each {each}")
 
 
 def check_pair(name: str, value: Any, *, square: bool = False) -> tuple[int, int]:

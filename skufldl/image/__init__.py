@@ -1,6 +1,6 @@
 """Functions on whole images."""
 
-from skufldl.image.restoration import denoise, inpaint
+from skufldl.image.restoration import denoise, estimate_noise, inpaint
 from skufldl.image.whitening import whiten_images
 
-__all__ = ["denoise", "inpaint", "whiten_images"]
+__all__ = ["denoise", "estimate_noise", "inpaint", "whiten_images"]

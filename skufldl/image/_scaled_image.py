@@ -1,103 +1,110 @@
-"""Bring one image to the range and channels that restoration works on, and back."""
-
-from typing import Any
+"""Bring an image to the range and channels that restoration works on, and back."""
 
 import numpy as np
 from scipy.ndimage import uniform_filter
-from sklearn.utils import check_array
-
-from skufldl._estimator.validation import unwrap
-from skufldl.image._sets import ImageSet
 
 # Noise and highlights stay within this many times the range of most pixels.
 _EXTREME_RANGES = 5
 # That range needs the first number of pixels, and gains little from over the second.
 _MIN_PIXELS_FOR_RANGE, _RANGE_PIXELS = 100, 10_000
+# An alpha channel has under this share of the colours' roughness.
+_ALPHA_ROUGHNESS = 0.2
 
 
-def _distinct_channels(
-    pixels: np.ndarray, merge: bool
-) -> tuple[list[int], dict[int, int]]:
-    """Return the channels to restore, and each channel's place among them.
-
-    A copy of another, as in grey stored as RGB, shares its place. One that is constant,
-    as an opaque alpha is, has none.
-    """
-    channels = list(np.moveaxis(pixels, 2, 0))
-    varying = [i for i, values in enumerate(channels) if np.ptp(values) != 0]
-    if not (merge and varying):
-        return list(range(len(channels))), {i: i for i in range(len(channels))}
-    firsts = {
-        i: next(
-            j
-            for j in varying
-            if i == j or np.array_equal(channels[i], channels[j], equal_nan=True)
-        )
-        for i in varying
-    }
-    kept = sorted(set(firsts.values()))
-    return kept, {i: kept.index(first) for i, first in firsts.items()}
+def _roughness(channel: np.ndarray) -> float:
+    """Return the typical second difference, as a share of the channel's range."""
+    values = channel.ravel()
+    step = 1 + len(values) // _RANGE_PIXELS
+    bends = values[:-2:step] - 2.0 * values[1:-1:step] + values[2::step]
+    return float(np.median(np.abs(bends)) / (np.ptp(values) or 1))
 
 
-def _extreme_values(pixels: np.ndarray) -> np.ndarray:
+def _has_alpha(values: np.ndarray) -> bool:
+    """Tell whether the last of two or four channels is too smooth to hold noise."""
+    if values.shape[3] not in (2, 4) or values.shape[1] == 1:
+        return False
+    *colours, last = map(_roughness, np.moveaxis(values, 3, 0))
+    return last < _ALPHA_ROUGHNESS * min(colours)
+
+
+def _extreme_values(channel: np.ndarray) -> np.ndarray:
     """Mark hot and no-data values: far out, and either alone or at the range's end."""
-    ends = pixels.min(), pixels.max()
+    ends = channel.min(), channel.max()
     others = np.random.default_rng(0).choice(
-        pixels.ravel(), min(pixels.size, _RANGE_PIXELS), replace=False
+        channel.ravel(), min(channel.size, _RANGE_PIXELS), replace=False
     )
     others = others[(ends[0] < others) & (others < ends[1])]
     if len(others) < _MIN_PIXELS_FOR_RANGE:
-        return np.zeros(pixels.shape, bool)
+        return np.zeros(channel.shape, bool)
     low, high = np.quantile(others, [0.1, 0.9])
     slack = _EXTREME_RANGES * (high - low) or np.inf
     if low - slack <= ends[0] and ends[1] <= high + slack:
-        return np.zeros(pixels.shape, bool)
-    is_end = (pixels == ends[0]) | (pixels == ends[1])
-    is_far = (pixels < low - slack) | (pixels > high + slack)
-    is_far &= ~is_far.all(axis=(0, 1))  # Not a whole channel.
+        return np.zeros(channel.shape, bool)
+    is_end = (channel == ends[0]) | (channel == ends[1])
+    is_far = (channel < low - slack) | (channel > high + slack)
     # Bright objects on a dark ground are far out too, but have company.
-    company = uniform_filter(is_far & ~is_end, 3, np.float32, axes=(0, 1))
+    company = uniform_filter(is_far & ~is_end, 3, np.float32)
     return is_far & (is_end | (company < 0.3))
 
 
 class ScaledImage:
-    """`pixels` in [0, 1], shaped (height, width, channels), with NaN for extremes."""
+    """The `pixels` of an image's distinct `channels`, each in [0, 1], as float32.
 
-    def __init__(self, image: Any, has_holes: bool, merge_channels: bool) -> None:
-        shape = np.shape(image)
-        if len(shape) not in (2, 3) or shape[2:] > (4,) or min(shape[:2]) < 2:
-            raise ValueError(
-                f"image has shape {shape}; give one image of at least 2 x 2, shaped "
-                "(height, width) or (height, width, channels), with up to 4 channels."
-            )
-        finite = "allow-nan" if has_holes else True
-        image = check_array(
-            unwrap(image), allow_nd=True, ensure_all_finite=finite, input_name="image"
+    A copy of another channel, as in grey stored as RGB, is restored with it. With
+    `holes`, NaN marks them and every other value is meant. Without, NaN is put in place
+    of extreme values, and a channel that is constant or alpha is left out.
+    """
+
+    def __init__(self, values: np.ndarray, holes: bool = False) -> None:
+        self._values, planes = values, list(np.moveaxis(values, 3, 0))
+        if not holes and _has_alpha(values):
+            planes.pop()
+        firsts: dict[int, int] = {}
+        self._sources = {
+            i: firsts.setdefault(hash(plane.tobytes()), i)
+            for i, plane in enumerate(planes)
+            if holes or np.ptp(plane)
+        }
+        self.channels = np.array(list(firsts.values()), int)
+        self.pixels = np.empty((*values.shape[:3], len(firsts)), np.float32)
+        self._offsets, self.scales = np.empty((2, values.shape[3]))
+        self._is_extreme = np.zeros(values.shape, bool)
+        for place, i in enumerate(self.channels):
+            if not holes:
+                self._is_extreme[..., i] = _extreme_values(planes[i])
+            plane = np.where(self._is_extreme[..., i], np.nan, planes[i])
+            low, high = float(np.nanmin(plane)), float(np.nanmax(plane))
+            self._offsets[i], self.scales[i] = low, high - low
+            self.pixels[..., place] = (plane - low) / (high - low or 1)
+
+    def keep(self, is_kept: np.ndarray) -> None:
+        """Leave some more of the `channels` out."""
+        self.channels, self.pixels = (
+            self.channels[is_kept],
+            self.pixels.compress(is_kept, axis=3),
         )
-        self.original = image.astype(ImageSet([image], "list").dtype, order="C")
-        pixels = np.atleast_3d(self.original)
-        if np.isnan(pixels).all(axis=(0, 1)).any():
-            raise ValueError(
-                "A whole channel of the image is NaN; there is nothing to go on."
-            )
-        kept, self._sources = _distinct_channels(pixels, merge_channels)
-        pixels = np.take(pixels, kept, axis=2)
-        # Where NaN marks the holes, every other value is meant.
-        self._is_extreme = (
-            np.zeros(pixels.shape, bool) if has_holes else _extreme_values(pixels)
-        )
-        pixels[self._is_extreme] = np.nan
-        self._offset = float(np.nanmin(pixels))
-        self.scale = float(np.nanmax(pixels)) - self._offset or 1.0
-        self.pixels = np.ascontiguousarray(
-            (pixels - self._offset) / self.scale, np.float32
-        )
+
+    @property
+    def mixing(self) -> np.ndarray:
+        """The matrix that takes differences of `pixels` to those of the image."""
+        sources = [self._sources.get(i, -1) for i in range(len(self.scales))]
+        return np.equal.outer(self.channels, sources) * self.scales[self.channels, None]
+
+    def atoms_in_units(self, atoms: np.ndarray | None) -> np.ndarray | None:
+        """Return atoms for `pixels`, from any with all the channels on a last axis."""
+        if atoms is None:
+            return None
+        scales = self.scales[self.channels]
+        scales = np.where(scales, scales / (scales.max() or 1), 1)
+        return (atoms[..., self.channels] / scales).astype(np.float32)
 
     def in_original_units(self, pixels: np.ndarray) -> np.ndarray:
         """Undo the scaling of `pixels`, and put back what was left out of them."""
-        restored = np.atleast_3d(self.original).copy()
-        for channel, source in self._sources.items():
-            values = pixels[..., source].astype(restored.dtype) * self.scale
+        restored = self._values.copy()
+        for place, source in enumerate(self.channels):
+            scale, offset = float(self.scales[source]), float(self._offsets[source])
+            plane = pixels[..., place].astype(restored.dtype) * scale + offset
             is_ordinary = ~self._is_extreme[..., source]
-            np.copyto(restored[..., channel], values + self._offset, where=is_ordinary)
-        return restored.reshape(self.original.shape)
+            for i in (i for i, first in self._sources.items() if first == source):
+                np.copyto(restored[..., i], plane, where=is_ordinary)
+        return restored

@@ -1,83 +1,167 @@
-"""Remove noise from an image, or fill its holes, by sparse coding of its patches."""
+"""Remove noise from a picture, volume or signal, or fill its holes."""
 
-import itertools
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.ndimage import laplace
-from scipy.special import chdtri
+from tqdm.auto import tqdm
 
-from skufldl._estimator.parameters import check_number
-from skufldl.image._noise import Noise, estimate_noise
-from skufldl.image._patch_restorer import PatchRestorer
+from skufldl._core.data.threads import start_workers
+from skufldl._core.restoration.inpainting import fill_holes
+from skufldl._core.restoration.patches import n_dimensions
+from skufldl._core.restoration.work import Work
+from skufldl._estimator.models import atoms_of
+from skufldl._estimator.parameters import check_n_jobs, check_option, check_weights
+from skufldl.image._gaussian import denoised, noise_in
+from skufldl.image._poisson import denoised_counts
 from skufldl.image._scaled_image import ScaledImage
-
-# The settings below were the best on the bundled photographs.
-# A patch is done when its error is no more than noise alone gives this often.
-_NOISE_QUANTILE = 0.8
-_DENOISING = {"n_atoms": 256, "n_updates": 100}
-_DENOISING_ALPHA = 3.0  # Times the noise.
-_INPAINTING = {"n_atoms": 128, "n_updates": 40}
-_INPAINTING_ALPHA = 0.6  # Times the contrast, as are the errors allowed in each pass.
-_INPAINTING_ERRORS = 0.3 * 0.85 ** np.arange(8)
-# Each pass moves the holes this many times as far as it suggests, to save passes.
-_OVERSHOOT = 1.5
-# The biharmonic operator's largest eigenvalue is 64, so this step is stable.
-_SMOOTHING_STEP, _SMOOTHING_STEPS = 1 / 40, 30
+from skufldl.image._volume import Volume
 
 
-def _fill_smoothly(pixels: np.ndarray) -> None:
-    """Replace NaN by a surface of little curvature, from coarse to fine."""
-    holes, (height, width, channels) = np.isnan(pixels), pixels.shape
-    if not holes.any():
-        return
-    even = np.pad(pixels, [(0, height % 2), (0, width % 2), (0, 0)], mode="edge")
-    cells = even.reshape(len(even) // 2, 2, -1, 2, channels)
-    counts = (~np.isnan(cells)).sum(axis=(1, 3), dtype=np.float32)
-    coarse = np.nansum(cells, axis=(1, 3)) / np.where(counts, counts, np.nan)
-    _fill_smoothly(coarse)
-    np.copyto(
-        pixels, coarse.repeat(2, axis=0).repeat(2, axis=1)[:height, :width], where=holes
-    )
-    for channel, missing in zip(
-        np.moveaxis(pixels, 2, 0), np.moveaxis(holes, 2, 0), strict=True
+class NoiseEstimate(NamedTuple):
+    """What `estimate_noise` found."""
+
+    sigma: Any
+    neighbour_correlation: np.ndarray
+    channel_correlation: np.ndarray
+
+
+@contextmanager
+def _start_work(n_jobs: int | None, verbose: bool) -> Iterator[Work]:
+    check_n_jobs(n_jobs)
+    layout = "{l_bar}{bar}| {elapsed}<{remaining}"
+    with (
+        start_workers(n_jobs) as workers,
+        tqdm(total=1, bar_format=layout, disable=not verbose) as bar,
     ):
-        for _ in range(_SMOOTHING_STEPS):
-            channel -= missing * (_SMOOTHING_STEP * laplace(laplace(channel)))
+        yield Work(workers, lambda share: bar.update(min(share, 1 - bar.n)))
+        bar.update(1 - bar.n)
+
+
+def _atoms_for(volume: Volume, coder: Any) -> np.ndarray | None:
+    """Return a coder's atoms, shaped (n, depth, height, width, channels)."""
+    if coder is None:
+        return None
+    atoms, (*sides, n_channels) = atoms_of(coder), volume.values.shape
+    n_axes = n_dimensions(volume.values.shape)
+    side = max(2, round((atoms.shape[1] / n_channels) ** (1 / n_axes)))
+    shape = (1, 1, *n_axes * [side])[-3:]
+    if side**n_axes * n_channels != atoms.shape[1] or np.greater(shape, sides).any():
+        raise ValueError(
+            f"The coder's atoms have {atoms.shape[1]} values, which make no square "
+            f"patch of an image of shape {volume.shape}."
+        )
+    return atoms.reshape(-1, *shape, n_channels)
+
+
+def _sigmas_for(volume: Volume, sigma: Any) -> np.ndarray | None:
+    check_weights("sigma", sigma, None, each="channel")
+    n_channels = volume.values.shape[3]
+    if np.size(sigma) not in (1, n_channels):
+        raise ValueError(
+            f"sigma has {np.size(sigma)} values, but the image has {n_channels} "
+            "channel(s); give one number, or one for each channel."
+        )
+    return (
+        None if sigma is None else np.broadcast_to(np.asarray(sigma, float), n_channels)
+    )
+
+
+def estimate_noise(image: Any, *, channel_axis: Any = "auto") -> NoiseEstimate:
+    """Measure the noise that `denoise` assumes at its default settings.
+
+    It is measured in the flattest parts of the image, leaving out blank borders and
+    clipped areas. Where the noise varies, the result is a typical level.
+
+    Parameters
+    ----------
+    image : array-like
+        A picture, volume or signal, at any scale.
+    channel_axis : int, None or "auto", default="auto"
+        As in `denoise`.
+
+    Returns
+    -------
+    noise : named tuple
+        sigma : float, or ndarray of shape (n_channels,) if there is a channel axis
+            The standard deviation, in the image's units. It is 0 for a channel that
+            `denoise` leaves alone.
+        neighbour_correlation : ndarray of shape (n_spatial_axes,)
+            Between neighbouring pixels, along each axis. White noise has none.
+        channel_correlation : ndarray of shape (n_channels, n_channels)
+            Between the channels of one pixel.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from skufldl.datasets import load_photos
+    >>> from skufldl.image import estimate_noise
+    >>> photo = load_photos(color=True)[0]
+    >>> noise = np.random.default_rng(0).normal(0, [0.1, 0.05, 0.2], photo.shape)
+    >>> estimate_noise(photo + noise).sigma.round(2)
+    array([0.1 , 0.05, 0.2 ])
+    """
+    volume = Volume(image, channel_axis, allow_nan=False)
+    noise = noise_in(
+        scaled := ScaledImage(volume.values), None, np.random.default_rng(0)
+    )
+    neighbours, is_long = np.zeros(len(volume.space)), np.greater(volume.space, 1)
+    neighbours[is_long] = noise.neighbour_correlations[-is_long.sum() :]
+    noise = noise.mixed(scaled.mixing)
+    sigmas = np.where(noise.sigmas, noise.sigmas, 1)
+    return NoiseEstimate(
+        float(noise.sigmas[0]) if volume.channel_axis is None else noise.sigmas,
+        neighbours,
+        noise.covariance[0, 0, 0] / sigmas / sigmas[:, None],
+    )
 
 
 def denoise(
     image: Any,
-    sigma: float | None = None,
+    sigma: Any = None,
     *,
+    noise: str = "gaussian",
+    channel_axis: Any = "auto",
     coder: Any = None,
     n_jobs: int | None = None,
+    verbose: bool = False,
     random_state: Any = 0,
 ) -> np.ndarray:
-    """Remove Gaussian noise from an image.
+    """Remove the noise from a picture, a volume or a signal.
 
-    Each patch takes atoms until what is left of it looks like noise, and the patches
-    are averaged (Elad and Aharon 2006). Hot and no-data pixels, far outside the range
-    of the others, are left as they are and do not affect their neighbours.
+    Sparse codes of the patches give a first estimate. Groups of patches that are alike
+    in it are then filtered together. An alpha channel is left as it is. So are hot and
+    no-data pixels, far outside the range of the others.
 
     Parameters
     ----------
-    image : array-like of shape (height, width) or (height, width, channels)
-        The noisy image, at any scale.
-    sigma : float, default=None
-        The standard deviation of white noise, in the image's units. None estimates
-        the noise, and allows for what JPEG compression has made of it.
+    image : array-like
+        One, two or three axes of space or time, and perhaps one of channels. Any scale.
+    sigma : float or array-like of shape (n_channels,), default=None
+        The standard deviation of white noise, in the image's units. None finds the
+        noise as `estimate_noise` does; it may then be correlated. With
+        ``noise="poisson"``, this is the camera's read noise, and None means none.
+    noise : {"gaussian", "poisson"}, default="gaussian"
+        "poisson" is for photon counts, or any multiple of them, with no offset.
+    channel_axis : int, None or "auto", default="auto"
+        The axis of the channels. None says that there are none, so that a 3-D array is
+        a volume. "auto" takes the last of three axes, if it has up to 4 values.
     coder : fitted coder, default=None
-        Supplies atoms for square patches. None learns them from the image.
+        Supplies the first estimate's atoms, for square patches with channels last.
+        None learns them from the image.
     n_jobs : int, default=None
         Number of threads; None takes as many as BLAS may use.
+    verbose : bool, default=False
+        Whether to show a progress bar.
     random_state : int, Generator or RandomState, default=0
-        Seeds the learning.
+        Seeds the sampling of patches.
 
     Returns
     -------
     denoised : ndarray, shaped and scaled as `image` is
-        Not clipped; float32 for float32 and 8- or 16-bit images.
+        Of float32 for float32 and 8- or 16-bit images. For an integer image it stays
+        within the range of that type; round it before you cast it back.
 
     Examples
     --------
@@ -89,44 +173,47 @@ def denoise(
     >>> float(np.std(denoise(noisy) - photo)) < 0.05
     True
     """
-    check_number("sigma", sigma, None)
-    # A coder's atoms are made for all the channels.
-    scaled = ScaledImage(image, has_holes=False, merge_channels=coder is None)
-    restorer = PatchRestorer(scaled, coder, n_jobs)
+    check_option("noise", noise, "gaussian", "poisson")
+    volume = Volume(image, channel_axis, allow_nan=False)
+    sigmas, atoms = _sigmas_for(volume, sigma), _atoms_for(volume, coder)
+    restore = denoised if noise == "gaussian" else denoised_counts
     rng = np.random.default_rng(random_state)
-    if sigma is None:
-        noise = estimate_noise(scaled.pixels, rng)
-    else:
-        noise = Noise(sigma / scaled.scale)
-    _fill_smoothly(scaled.pixels)
-    if noise.sigma < 1e-6:
-        return scaled.original
-    patches, n_channels = restorer.sample(rng), scaled.pixels.shape[2]
-    restorer.learn(patches, _DENOISING_ALPHA * noise.sigma, rng, **_DENOISING)
-    n_noisy = noise.share * (patches.shape[1] - n_channels)
-    error = noise.sigma**2 * chdtri(n_noisy, 1 - _NOISE_QUANTILE)
-    return scaled.in_original_units(restorer.approximate(error))
+    with _start_work(n_jobs, verbose) as work:
+        return volume.as_given(restore(volume.values, sigmas, atoms, rng, work))
 
 
 def inpaint(
-    image: Any, *, coder: Any = None, n_jobs: int | None = None, random_state: Any = 0
+    image: Any,
+    mask: Any = None,
+    *,
+    channel_axis: Any = "auto",
+    coder: Any = None,
+    n_jobs: int | None = None,
+    verbose: bool = False,
+    random_state: Any = 0,
 ) -> np.ndarray:
-    """Fill the holes of an image, which NaN marks.
+    """Fill the holes of a picture, a volume or a signal.
 
-    The holes start as a smooth surface. They then take their values from sparse
-    approximations of the patches around them, each pass more exact than the last. A
-    hole wider than a patch stays smooth.
+    The holes start as a smooth surface. They then take their values from groups of
+    similar patches, each pass more exact than the last. The middle of a hole much wider
+    than a patch stays smooth.
 
     Parameters
     ----------
-    image : array-like of shape (height, width) or (height, width, channels)
-        The image, at any scale.
+    image : array-like
+        As in `denoise`. NaN and masked values are holes.
+    mask : array-like, default=None
+        True at further holes. It has the image's shape, with or without the channels.
+    channel_axis : int, None or "auto", default="auto"
+        As in `denoise`.
     coder : fitted coder, default=None
-        Supplies atoms for square patches. None learns them from the image.
+        Supplies atoms for square patches, whose codes improve on the smooth start.
     n_jobs : int, default=None
         Number of threads; None takes as many as BLAS may use.
+    verbose : bool, default=False
+        Whether to show a progress bar.
     random_state : int, Generator or RandomState, default=0
-        Seeds the learning.
+        Seeds the sampling of patches.
 
     Returns
     -------
@@ -140,26 +227,19 @@ def inpaint(
     >>> from skufldl.image import inpaint
     >>> photo = load_photos()[2][100:150, 200:250]
     >>> hidden = np.random.default_rng(0).random(photo.shape) < 0.5
-    >>> holed = np.where(hidden, np.nan, photo)
-    >>> float(np.std(inpaint(holed) - photo)) < 0.04
+    >>> float(np.std(inpaint(photo, hidden) - photo)) < 0.04
     True
     """
-    scaled = ScaledImage(image, has_holes=True, merge_channels=coder is None)
-    restorer = PatchRestorer(scaled, coder, n_jobs)
-    rng = np.random.default_rng(random_state)
-    holes = np.isnan(scaled.pixels)
-    if not holes.any():
-        return scaled.original
-    _fill_smoothly(scaled.pixels)
-    patches = restorer.sample(rng)
-    if contrast := float(patches.std()):
-        restorer.learn(patches, _INPAINTING_ALPHA * contrast, rng, **_INPAINTING)
-        # Each pass takes another quarter of the patches.
-        origins = itertools.cycle([(0, 0), (1, 1), (0, 1), (1, 0)])
-        for share, origin in zip(_INPAINTING_ERRORS, origins, strict=False):
-            rebuilt = restorer.approximate(
-                patches.shape[1] * (share * contrast) ** 2, 2, origin
-            )
-            scaled.pixels[holes] += _OVERSHOOT * (rebuilt - scaled.pixels)[holes]
-    filled = scaled.in_original_units(scaled.pixels.clip(0, 1))
-    return np.where(np.isnan(scaled.original), filled, scaled.original)
+    volume = Volume(image, channel_axis, allow_nan=True)
+    if mask is not None:
+        volume.hide(mask)
+    values, atoms = volume.values, _atoms_for(volume, coder)
+    if (holes := np.isnan(values)).all(axis=(0, 1, 2)).any():
+        raise ValueError(
+            "A whole channel of the image is NaN or masked; there is nothing to go on."
+        )
+    scaled, rng = ScaledImage(values, holes=True), np.random.default_rng(random_state)
+    with _start_work(n_jobs, verbose) as work:
+        fill_holes(scaled.pixels, scaled.atoms_in_units(atoms), rng, work)
+    np.copyto(values, scaled.in_original_units(scaled.pixels.clip(0, 1)), where=holes)
+    return volume.as_given(values)

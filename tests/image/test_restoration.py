@@ -10,8 +10,7 @@ from sklearn.datasets import load_sample_image
 
 from skufldl import PatchExtractor, SparseCoder
 from skufldl.datasets import load_photos
-from skufldl.image import denoise, inpaint
-from skufldl.image._noise import estimate_noise
+from skufldl.image import denoise, estimate_noise, inpaint
 
 
 @pytest.fixture(params=[False, True], ids=["grey", "colour"])
@@ -103,7 +102,7 @@ def test_bad_images_are_named():
 def test_noise_is_estimated_on_a_tiny_image(photos):
     photo = photos[2][:16, :16]
     noisy = photo + np.random.default_rng(0).normal(0, 0.1, photo.shape)
-    noise = estimate_noise(noisy[..., None], np.random.default_rng(0))
+    noise = estimate_noise(noisy)
     assert noise.sigma == pytest.approx(0.1, rel=0.2)
     assert rms(denoise(noisy) - photo) < 0.08
 
