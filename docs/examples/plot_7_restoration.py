@@ -2,7 +2,7 @@
 Denoising and inpainting
 ========================
 
-Both learn their atoms from the damaged image itself.
+Both learn from the damaged image itself.
 """
 
 import matplotlib.pyplot as plt
