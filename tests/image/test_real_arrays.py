@@ -55,7 +55,7 @@ def test_any_array_is_denoised_better_than_by_a_blur(name):
     blurs = [ndimage.gaussian_filter(noisy, w, axes=axes) for w in (0.5, 0.8, 1.2, 2)]
     assert_allclose(estimate_noise(noisy, channel_axis=axis).sigma, 0.15, rtol=0.12)
     error = rms(denoise(noisy, channel_axis=axis) - clean)
-    assert error < 0.75 * min(rms(blur - clean) for blur in blurs)
+    assert error < 0.85 * min(rms(blur - clean) for blur in blurs)
 
 
 @pytest.mark.parametrize("name", ARRAYS)

@@ -102,3 +102,12 @@ def test_photon_gain_and_read_noise_are_allowed_for(grey):
     assert rms(denoise(read, 2, noise="poisson") - rates) < 1.25 * best
     with pytest.raises(ValueError, match="give that as sigma"):
         denoise(read, noise="poisson")
+
+
+@pytest.mark.parametrize("sigmas", [5, 15, [12, 6, 18]])
+@pytest.mark.parametrize("index", [5, 6], ids=["grass", "gravel"])
+def test_colour_tells_texture_from_noise(photos, index, sigmas):
+    texture = photos[index][::2, ::2, None] * np.array([255, 230, 200])
+    noise = estimate_noise(texture + sigmas * gaussian(texture.shape))
+    assert_allclose(noise.sigma, sigmas, rtol=0.15)
+    assert not noise.neighbour_correlation.any()

@@ -52,6 +52,10 @@ _EVEN, _STEEP = 1.35, 2.2
 _UNEVEN = 2.2
 # Below this, correlation between channels is due to texture that they share.
 _SHARED_TEXTURE = 0.3
+# Measured correlations are about this far off.
+_CHANCE_CORRELATION = 0.05
+# Brightness this many times above the colours' noise has grain of its own.
+_MOST_TEXTURE = 200
 _TINY = 1e-30
 
 
@@ -233,15 +237,34 @@ def _white_level(variances: np.ndarray, sizes: np.ndarray, slack: float) -> floa
     return float(np.average(variances, weights=is_level * sizes))
 
 
-def _without_shared_texture(covariance: np.ndarray) -> np.ndarray:
-    """Take a weak correlation between channels for texture, and remove it."""
-    if len(covariance) == 1:
+def _is_texture_over_white(variances: np.ndarray) -> bool:
+    """Tell whether only the first component falls, while colour shows white noise."""
+    is_white = variances[:, 1] < _WHITE * variances[:, -1]
+    if len(variances) == 1 or is_white[0] or not is_white[1:].all():
+        return False
+    return bool(variances[0, 1] < _MOST_TEXTURE * variances[1:, 1].min())
+
+
+def _white_covariance(
+    mixing: np.ndarray, levels: np.ndarray, is_textured: bool
+) -> np.ndarray:
+    """Return the channels' covariance, less any texture in the first component.
+
+    Texture correlates the channels, and so would explain a weak correlation.
+    """
+    covariance = mixing.T * levels @ mixing
+    if len(levels) == 1:
         return covariance
-    variances, is_pair = np.diag(covariance), ~np.eye(len(covariance), dtype=bool)
-    correlations = (covariance / np.sqrt(np.outer(variances, variances)))[is_pair]
-    if np.abs(correlations).mean() > _SHARED_TEXTURE:
+    scales, is_pair = np.sqrt(np.diag(covariance)), ~np.eye(len(levels), dtype=bool)
+    correlations = (covariance / np.outer(scales, scales))[is_pair]
+    if np.abs(correlations).mean() > _SHARED_TEXTURE and not is_textured:
         return covariance
-    return np.diag(variances * (1 - max(0, correlations.mean())))
+    pattern = np.outer(mixing[0] / scales, mixing[0] / scales)[is_pair]
+    # A component in one channel alone correlates nothing, so its texture is unknown.
+    weight = np.mean(pattern**2) * levels[0] ** 2 + _CHANCE_CORRELATION**2
+    share = np.mean(correlations * pattern) * levels[0] / weight
+    texture = np.clip(share, 0, 1) * levels[0]
+    return np.diag(np.maximum(scales**2 - texture * mixing[0] ** 2, 0))
 
 
 def measure_noise(pixels: np.ndarray, rng: np.random.Generator) -> Noise:
@@ -265,10 +288,14 @@ def measure_noise(pixels: np.ndarray, rng: np.random.Generator) -> Noise:
     may_be_filtered = shape[1] > 1 and len(sizes) == len(_BAND_EDGES)
     levels = np.array([_white_level(row, sizes, slack) for row in spectrum.variances])
     noise = levels[:, None].repeat(len(sizes), axis=1)
-    if may_be_filtered:
-        _allow_for_filters(noise, spectrum, (mixing**2).sum(axis=1), slack)
+    units = (mixing**2).sum(axis=1)
+    is_textured = may_be_filtered and _is_texture_over_white(
+        spectrum.variances * units[:, None]
+    )
+    if may_be_filtered and not is_textured:
+        _allow_for_filters(noise, spectrum, units, slack)
     if not np.ptp(noise, axis=1).any():
-        return Noise.white(_without_shared_texture(mixing.T * levels @ mixing))
+        return Noise.white(_white_covariance(mixing, levels, is_textured))
     powers = [
         _each_cosine(*component, frequencies, bands)
         for component in zip(noise, squares, spectrum.is_flat, strict=True)
