@@ -85,4 +85,4 @@ def text_mask(shape, rng, size=18):
     for top in range(2, shape[0], round(1.4 * size)):
         line = (9 * SENTENCE)[rng.integers(len(SENTENCE)) :]
         ImageDraw.Draw(page).text((2, top), line, fill=1, font=font, stroke_width=0.5)
-    return np.asarray(page)
+    return np.asarray(page.convert("L")) > 0

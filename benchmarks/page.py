@@ -85,3 +85,13 @@ def replace_section(page, name, lines):
     before, _, rest = page.read_text(encoding="utf-8").partition(start)
     after = rest[rest.index(end) :]
     page.write_text(f"{before}{start}\n" + "\n".join(lines) + f"\n{after}", "utf-8")
+
+
+def write_sections(page, sections, names, *arguments):
+    """Print the lines of the named sections, or of all, and put them in the page."""
+    for name in names or sections:
+        lines = []
+        for line in sections[name](*arguments):
+            print(line, flush=True)
+            lines.append(line)
+        replace_section(page, name, lines)

@@ -21,7 +21,7 @@ from skimage import restoration
 
 from benchmarks import damage
 from benchmarks.harness import timed
-from benchmarks.page import duration, header, ratio, replace_section, row
+from benchmarks.page import duration, header, ratio, row, write_sections
 from skufldl.image import denoise, inpaint
 
 PAGE = Path(__file__).parents[1] / "docs" / "restoration.md"
@@ -238,12 +238,7 @@ def main():
         warm_up := damage.white(damage.photos(True)[0], np.random.default_rng(0), 9)
     )
     inpaint(warm_up, damage.text_mask(warm_up.shape, np.random.default_rng(0)))
-    for name in arguments.sections or SECTIONS:
-        lines = []
-        for line in SECTIONS[name](arguments.data):
-            print(line, flush=True)
-            lines.append(line)
-        replace_section(PAGE, name, lines)
+    write_sections(PAGE, SECTIONS, arguments.sections, arguments.data)
 
 
 if __name__ == "__main__":

@@ -11,6 +11,8 @@ from skufldl.image._scaled_image import ScaledImage
 
 # Under this share of a channel's range, noise is float32's own rounding.
 _NO_NOISE = 1e-6
+# Noise of more than this many times the range changes no result, but may overflow.
+_ALL_NOISE = 1e3
 
 
 def noise_in(
@@ -18,9 +20,8 @@ def noise_in(
 ) -> Noise:
     """Return the noise of the scaled pixels, and leave out the channels with none."""
     if sigmas is not None:
-        noise = Noise.white(
-            np.diag((sigmas[scaled.channels] / scaled.scales[scaled.channels]) ** 2)
-        )
+        shares = sigmas[scaled.channels] / scaled.scales[scaled.channels]
+        noise = Noise.white(np.diag(np.minimum(shares, _ALL_NOISE) ** 2))
     elif scaled.channels.size:
         noise = measure_noise(scaled.pixels, rng)
     else:

@@ -164,3 +164,7 @@ def test_progress_bar_runs_to_its_end(colour, capsys):
     assert not capsys.readouterr().err
     denoise(with_noise(colour, 0.1), verbose=True)
     assert "100%" in capsys.readouterr().err
+
+
+def test_any_strength_of_noise_gives_a_smooth_result(colour):
+    assert denoise(colour, 1e300).std(axis=(0, 1)).max() < colour.std()

@@ -22,7 +22,7 @@ class _Pass(NamedTuple):
 
 # The settings were tuned on the bundled photographs and Set12, on an ECG and Donoho and
 # Johnstone's signals, and on an MRI and phantoms. First, white noise in one channel.
-_GREY = (
+_PLAIN_PASSES = (
     _Pass((40, 5, 3), 64, 1.05, 0.8),
     _Pass((56, 6, 3), 64, 1.25, 0.75),
     _Pass((40, 5, 3), 48, 1.45, 0.7),
@@ -30,13 +30,14 @@ _GREY = (
     _Pass((56, 6, 3), 48, 2.3, 0.5),
     _Pass((96, 8, 3), 48, 3.3, 0.0),
 )
-_OTHER = (
+_OTHER_PASSES = (
     _Pass((16, 4, 3), 64, 0.8, 0.7),
     _Pass((32, 6, 3), 64, 1.0, 0.65),
     _Pass((16, 4, 3), 64, 1.3, 0.6),
     _Pass((24, 5, 3), 64, 1.6, 0.5),
     _Pass((48, 6, 3), 64, 2.4, 0.0),
 )
+# Finer grids gain under 0.01 dB.
 _STRIDES = 16, 6, 3
 # Patches are compared with this share of their noise. On the pilot alone, its errors
 # would find their like and be confirmed.
@@ -51,6 +52,7 @@ _PILOT_SHARE = 0.2  # Of the time.
 
 
 def _is_plain(noise: Noise) -> bool:
+    """Tell whether all values have the same noise, so that patches can be mixed."""
     return noise.is_white and len(noise.sigmas) == 1
 
 
@@ -59,23 +61,16 @@ def _refine(
 ) -> np.ndarray:
     """Remove the noise a part at a time. Each pass is the next one's pilot."""
     is_plain = _is_plain(noise)
-    passes, stride = (
-        _GREY if is_plain else _OTHER,
-        _STRIDES[n_dimensions(noisy.shape) - 1],
-    )
+    passes = _PLAIN_PASSES if is_plain else _OTHER_PASSES
+    stride = _STRIDES[n_dimensions(noisy.shape) - 1]
     rest, left = noisy.copy(), 1.0
 
     def guide(box: tuple[slice, ...]) -> np.ndarray:
         return pilot[box] + _GUIDE_NOISE * (noisy[box] - pilot[box])
 
     for turn, (sides, size, strength, kept) in enumerate(passes, 1):
-        grouping = Grouping(
-            fitting_shape(noisy.shape, sides),
-            stride,
-            size,
-            is_plain,
-            turn,
-        )
+        patch_shape = fitting_shape(noisy.shape, sides)
+        grouping = Grouping(patch_shape, stride, size, is_plain, turn)
         assumed = Noise(strength * left**2 * noise.covariance)
         found = noise_in_groups(
             rest, pilot, guide, assumed, grouping, work.part(1 / len(passes))

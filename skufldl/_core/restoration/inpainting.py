@@ -17,10 +17,10 @@ from skufldl._core.restoration.work import Work
 
 # The settings were tuned on the bundled photographs and Set12.
 # The noise that each pass assumes, as a share of the contrast within a patch.
-_NOISE_LEVELS = np.geomspace(1.0, 0.15, 24)
+_NOISE_LEVELS = np.geomspace(1.0, 0.07, 24)
 # Passes take turns with these sides of a patch, in a signal, a picture and a volume.
 _SIDES = (64, 11, 6), (32, 7, 4), (48, 9, 5)
-_STRIDES, _GROUP_SIZE = (24, 7, 4), 32
+_STRIDES, _GROUP_SIZE = (24, 7, 4), 48
 # Holes move this many times as far as a pass suggests, and keep some of their speed.
 _OVERSHOOT, _MOMENTUM = 1.5, 0.75
 _N_PATCHES_FOR_CONTRAST = 2000

@@ -65,7 +65,7 @@ def _match(
     n = len(rows) * width
     places = (rows.reshape(-1, 1) + np.arange(width)).ravel()
     distances = np.empty(padded(n) + 2 * SINGLES, np.float32)
-    nearest = np.empty(n + 1, np.int64)
+    nearest = np.zeros(n + 1, np.int64)
     groups = np.empty((len(references), group_size), np.int64)
     for group, reference in enumerate(references):
         first = firsts[group]
