@@ -7,6 +7,7 @@ from skufldl._estimator.saving import _blank  # noqa: F401  Pickles name it.
 from skufldl.autoencoders.sparse import SparseAutoencoder
 from skufldl.autoencoders.stacked import StackedAutoencoderClassifier
 from skufldl.autoencoders.topk import TopKAutoencoder
+from skufldl.coding.convolutional import ConvolutionalSparseCoder
 from skufldl.coding.encode import sparse_encode
 from skufldl.coding.imputer import SparseImputer
 from skufldl.coding.sparse import SparseCoder
@@ -22,6 +23,7 @@ __all__ = [
     "ZCA",
     "ContrastNormalizer",
     "ConvolutionalFeatures",
+    "ConvolutionalSparseCoder",
     "Objective",
     "PatchExtractor",
     "PatchScaler",

@@ -26,7 +26,8 @@ IMAGE_ESTIMATORS = [
         n_components=3, patch_size=2, pool_grid=1, image_shape=(2, 4), random_state=0
     ),
 ]
-ESTIMATORS = ROW_ESTIMATORS + IMAGE_ESTIMATORS
+SIGNAL_ESTIMATORS = [skufldl.ConvolutionalSparseCoder(3, atom_length=4, **SHORT)]
+ESTIMATORS = ROW_ESTIMATORS + IMAGE_ESTIMATORS + SIGNAL_ESTIMATORS
 
 
 def name_of(estimator):

@@ -11,6 +11,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 
 from skufldl import (
+    ConvolutionalSparseCoder,
     SparseAutoencoder,
     SparseCoder,
     StackedAutoencoderClassifier,
@@ -26,6 +27,7 @@ LEARNERS = [
     SparseCoder(8, **BRIEF),
     TopographicSparseCoder(9, **BRIEF),
     TopKAutoencoder(16, **BRIEF),
+    ConvolutionalSparseCoder(3, **BRIEF),
 ]
 MODELS = [*LEARNERS, StackedAutoencoderClassifier(LEARNERS[0], **BRIEF)]
 

@@ -20,6 +20,7 @@ ESTIMATORS = [
     skufldl.ConvolutionalFeatures(
         skufldl.SparseAutoencoder(3), patch_size=1, pool_grid=1, image_shape=(1, -1)
     ),
+    skufldl.ConvolutionalSparseCoder(),
     skufldl.ContrastNormalizer(),
     skufldl.ZCA(),
     skufldl.SparseImputer(),

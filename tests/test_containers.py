@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from catalogue import ESTIMATORS, ROW_ESTIMATORS, fitted, name_of
+from catalogue import ESTIMATORS, IMAGE_ESTIMATORS, ROW_ESTIMATORS, fitted, name_of
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.base import clone
@@ -121,7 +121,7 @@ def test_half_precision_and_tensors_give_the_result_of_float32(estimator, kind):
     )
 
 
-@pytest.mark.parametrize("estimator", ESTIMATORS, ids=name_of)
+@pytest.mark.parametrize("estimator", ROW_ESTIMATORS + IMAGE_ESTIMATORS, ids=name_of)
 def test_hdf5_data_set_of_patches(estimator, tmp_path):
     h5py = pytest.importorskip("h5py")
     patches = 1.0 * COUNTS.reshape(30, 2, 4, 1)

@@ -8,7 +8,7 @@ import dask.array as da
 import joblib
 import numpy as np
 import pytest
-from catalogue import ESTIMATORS, SHORT, fitted, name_of
+from catalogue import IMAGE_ESTIMATORS, ROW_ESTIMATORS, SHORT, fitted, name_of
 from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
@@ -57,7 +57,7 @@ def test_autoencoder_objective_and_gradient_equal_the_local_ones(digits):
         assert_allclose(remote_gradient, gradient, atol=1e-12)
 
 
-@pytest.mark.parametrize("estimator", ESTIMATORS, ids=name_of)
+@pytest.mark.parametrize("estimator", ROW_ESTIMATORS + IMAGE_ESTIMATORS, ids=name_of)
 def test_every_estimator_gives_its_local_result(estimator, X):
     model = clone(estimator).fit(awkward(X), np.arange(30) % 2)
     result = model.transform(awkward(X))
@@ -164,7 +164,7 @@ def test_killed_worker_costs_only_time(client, digits, monkeypatch):
     assert client.run(os.getpid) != pids
 
 
-@pytest.mark.parametrize("estimator", ESTIMATORS, ids=name_of)
+@pytest.mark.parametrize("estimator", ROW_ESTIMATORS + IMAGE_ESTIMATORS, ids=name_of)
 def test_frames_in_and_out_are_refused_and_not_gathered(estimator, X):
     lazy = da.from_array(X, chunks=10)
     model = fitted(estimator, X)

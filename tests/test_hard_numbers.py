@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
-from catalogue import ROW_ESTIMATORS, fitted, name_of
+from catalogue import ROW_ESTIMATORS, SIGNAL_ESTIMATORS, fitted, name_of
 from references import lasso_violation
+from sklearn.base import clone
 
 import skufldl
 
@@ -35,8 +36,10 @@ LEARNERS = [
 
 
 @pytest.mark.parametrize("data", HARD.values(), ids=HARD)
-@pytest.mark.parametrize("estimator", ROW_ESTIMATORS, ids=name_of)
+@pytest.mark.parametrize("estimator", ROW_ESTIMATORS + SIGNAL_ESTIMATORS, ids=name_of)
 def test_output_is_finite(estimator, data):
+    if estimator in SIGNAL_ESTIMATORS:
+        estimator = clone(estimator).set_params(atom_length=min(4, data.shape[1]))
     assert np.isfinite(fitted(estimator, data).transform(data)).all()
 
 

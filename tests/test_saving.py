@@ -27,6 +27,7 @@ SKOPS_NAMES = [
     "skufldl.autoencoders.sparse.SparseAutoencoder",
     "skufldl.autoencoders.stacked.StackedAutoencoderClassifier",
     "skufldl.autoencoders.topk.TopKAutoencoder",
+    "skufldl.coding.convolutional.ConvolutionalSparseCoder",
     "skufldl.coding.imputer.SparseImputer",
     "skufldl.coding.sparse.SparseCoder",
     "skufldl.coding.threshold.ThresholdEncoder",

@@ -1,4 +1,4 @@
-"""Load the bundled photographs, or your own pictures."""
+"""Load the bundled photographs and ECG, or your own pictures."""
 
 import os
 from collections.abc import Iterable
@@ -10,7 +10,28 @@ from skufldl._core.memory import check_fits_in_memory
 from skufldl.datasets._files import count_pixels, list_files, read_file
 from skufldl.datasets._pixels import finish
 
-__all__ = ["load_images", "load_photos"]
+__all__ = ["load_ecg", "load_images", "load_photos"]
+
+
+def load_ecg() -> np.ndarray:
+    """Return two minutes of a two-lead electrocardiogram, with 148 beats.
+
+    It is the start of record 100 of the MIT-BIH Arrhythmia Database (Moody and Mark
+    2001), from PhysioNet, under ODC-By. See ``skufldl/data/CREDITS.md``.
+
+    Returns
+    -------
+    signal : float32 array of shape (2, 43200)
+        The leads MLII and V5 in millivolts, at 360 samples a second.
+
+    Examples
+    --------
+    >>> from skufldl.datasets import load_ecg
+    >>> load_ecg().shape
+    (2, 43200)
+    """
+    with (files("skufldl") / "data/ecg.npz").open("rb") as file, np.load(file) as ecg:
+        return ecg["microvolts"] / np.float32(1000)
 
 
 def load_photos(color: bool = False) -> list[np.ndarray]:

@@ -162,7 +162,8 @@ class ConvolutionalFeatures(ClassNamePrefixFeaturesOutMixin, FloatTransformer):
         ----------
         X : images
             An array (n, h, w) or (n, h, w, c), a list of images of any sizes, or flat
-            rows with `image_shape`. One image is ``[image]``.
+            rows with `image_shape`. One image is ``[image]``. Signals are images with a
+            row for each channel; with ``patch_size=(1, n)`` that axis may be left out.
         y : Ignored
             Present for compatibility with pipelines.
 
@@ -177,7 +178,7 @@ class ConvolutionalFeatures(ClassNamePrefixFeaturesOutMixin, FloatTransformer):
             self.power_ = self._settle("power")
             self.pool_overlap_ = self._settle("pool_overlap")
             pooling = self._pooling(self.pool_overlap_)
-            images = read_images(X, self, self.image_shape)
+            images = self._read(X, reset=True)
             self.n_channels_ = images.n_channels
             self._check_images(images, pooling)
             everywhere = Windows(pooling.windows.shape, (1, 1))
@@ -212,7 +213,7 @@ class ConvolutionalFeatures(ClassNamePrefixFeaturesOutMixin, FloatTransformer):
             Cell by cell, row by row; float32 for float32 and 8- or 16-bit images.
         """
         check_is_fitted(self)
-        images = read_images(X, self, self.image_shape, reset=False)
+        images = self._read(X, reset=False)
         power, overlap = (
             in_force(self, name, partial(self._settle, name))
             for name in ("power", "pool_overlap")
@@ -267,6 +268,18 @@ class ConvolutionalFeatures(ClassNamePrefixFeaturesOutMixin, FloatTransformer):
                 "leave it as None, and set the size inside your encoder.",
                 stacklevel=3,
             )
+
+    def _read(self, X: Any, reset: bool) -> ImageSet:
+        """Read images. For patches one row tall, a signal is an image of one row."""
+        shape = self.image_shape
+        if (
+            shape is None
+            and check_pair("patch_size", self.patch_size, square=True)[0] == 1
+        ):
+            shape = 1, -1
+            if isinstance(X, list | tuple):
+                X = [[row] if np.ndim(row) == 1 else row for row in X]
+        return read_images(X, self, shape, reset=reset)
 
     def _settle(self, name: str) -> float:
         if (setting := getattr(self, name)) != "auto":

@@ -1,4 +1,4 @@
-"""Draw filters: as tiles if they are patches, and else against named columns."""
+"""Draw filters: as tiles of patches, as waveforms, or against named columns."""
 
 import math
 from typing import TYPE_CHECKING, Any
@@ -14,9 +14,11 @@ from skufldl._estimator.models import (
     last_step,
 )
 from skufldl._estimator.parameters import check_pair
+from skufldl.coding.convolutional import ConvolutionalSparseCoder
 from skufldl.image.convolution import ConvolutionalFeatures
 from skufldl.image.patches import PatchExtractor
 from skufldl.plotting._axes import axes_or_new
+from skufldl.plotting._signals import draw_waveforms
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -75,7 +77,8 @@ def plot_filters(
     """Draw every filter, each at its own contrast.
 
     Filters of patches are tiles, with zero as mid grey. Those of a table are a heat
-    map against the columns' names, or against the 36 columns of most weight.
+    map against the columns' names, or against the 36 columns of most weight. The
+    waveforms of a `ConvolutionalSparseCoder` are lines, one for each channel.
 
     Parameters
     ----------
@@ -101,6 +104,8 @@ def plot_filters(
     learner = model
     if _steps(model) and isinstance(last := last_step(model)[0], ConvolutionalFeatures):
         learner = last.encoder_
+    if _steps(model) and isinstance(last, ConvolutionalSparseCoder):
+        return draw_waveforms(last.components_, axes_or_new(ax))
     filters, names = filters_of(learner), _column_names(learner)
     d, peaks = filters.shape[1], np.abs(filters).max(axis=1, keepdims=True)
     filters = filters / np.where(peaks > 0, peaks, 1)

@@ -55,6 +55,9 @@ OPTIONS = {
         "frozen": {"fine_tune": False, "weight_decay": 0.01},
         "deep": {"encoder": LAYERS, "unlabeled": -1},
     },
+    "ConvolutionalSparseCoder": {
+        "signed": {"positive_code": False, "center": False, "pool_grid": 2},
+    },
     "ThresholdEncoder": {"fixed": {"threshold": 0.5, "split_sign": False}},
     "SparseImputer": {"coder": {"coder": sk.SparseCoder(6, **SHORT)}},
     "PatchScaler": {"range": {"n_std": 2, "feature_range": (-1, 1)}},

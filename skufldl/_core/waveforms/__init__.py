@@ -1,0 +1,1 @@
+"""Convolutional sparse coding of signals, with codes kept as events."""
