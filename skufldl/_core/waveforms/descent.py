@@ -2,7 +2,7 @@
 
 In each segment of one atom's length, the best coordinate moves, and wakes only the
 neighbouring segments (Dupré la Tour and others 2018). Shifted atoms are so alike that
-this alone crawls, so a Newton step on the segment's non-zeros follows each move.
+this alone crawls, so a Newton step on the non-zeros nearby follows each move.
 """
 
 from typing import NamedTuple
@@ -25,7 +25,7 @@ from skufldl._core.kernels.simd import (
 from skufldl._core.kernels.step import step
 
 # A Newton step takes at most this many non-zeros.
-MAX_ACTIVE = 24
+MAX_ACTIVE = 48
 # It adds this share to the diagonal, which outweighs the rounding of the overlaps.
 _DAMPING = 1e-6
 
@@ -208,7 +208,7 @@ def descend(
 ) -> bool:
     """Move codes until none is `slack` alphas from optimal. Tell whether any moved."""
     width, has_moved = padded(lasso.atoms.shape[2]), False
-    n_segments, reach = (end - first + width - 1) // width, padded(width // 2)
+    n_segments = (end - first + width - 1) // width
     space.is_awake[: n_segments + 4] = True
     for _ in range(max_sweeps):
         is_settled = True
@@ -221,7 +221,7 @@ def descend(
                 space.is_awake[segment + 2] = False
                 continue
             _move_one(lasso, space, atom, time)
-            n_active = _find_active(lasso, space, time - reach, time + reach)
+            n_active = _find_active(lasso, space, time - width, time + width)
             if n_active > 1:
                 _move_active(lasso, space, n_active)
             space.is_awake[segment : segment + 5] = True

@@ -20,7 +20,7 @@ from skufldl._core.waveforms.recordings import Recordings
 # In atom lengths: a piece, and half of the one that mends the seam between two.
 _PIECE_LENGTHS, _SEAM_LENGTHS = 64, 3
 _MIN_PIECE = 4096
-_MAX_SWEEPS, _MAX_GAP_ROUNDS, _MAX_PASSES = 3000, 30, 8
+_MAX_SWEEPS, _MAX_GAP_ROUNDS, _MAX_PASSES = 3000, 30, 16
 # Below this share of alpha, float32 cannot tell a code from the optimal one.
 _LEAST_SLACK = 2e-6
 _STALLED = 0.01
@@ -85,7 +85,7 @@ def encode(
         def run(task: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             return code_pieces(lasso, *recordings.pack(task), events, effort)[:2]
 
-        tasks = in_tasks(pieces, _size_of_piece(length))
+        tasks = in_tasks(pieces, 2 * _size_of_piece(length))
         found, parts = zip(*workers.map(run, tasks), strict=True)
         limits = np.column_stack([pieces["first"], pieces["end"]]).ravel()
         is_fixed = limits.searchsorted(events["time"], "right") % 2 == 0

@@ -22,7 +22,7 @@ from skufldl._core.waveforms.pieces import (
 # The settings were tuned on planted atoms and an ECG.
 # Events are kept between iterations, so each needs to improve them only roughly.
 _EFFORT = Effort(slack=0.03, max_sweeps=20, max_rounds=1)
-_TASK_LENGTHS = 64
+_TASK_LENGTHS = 128
 # The first sample has this many atom lengths for each atom. It grows by this factor.
 _FIRST_LENGTHS, _GROWTH = 32, 4
 # Atoms go on in the direction of their last change by this share, while that helps.

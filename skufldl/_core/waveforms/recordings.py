@@ -58,7 +58,7 @@ class Recordings(NamedTuple):
     def read(self, number: int, start: int, stop: int) -> np.ndarray:
         """Return a span of one signal, by its own times, as float64 in our unit."""
         signal = self.signals[number]
-        values = signal[:, start:stop].astype(np.float64)
+        values = signal[:, start:stop].astype(np.float64, order="C")
         if self.center:
             values -= baseline(signal, start, stop, self.atom_length)
         return np.divide(values, self.unit, out=values)
