@@ -7,6 +7,7 @@ from array_api_compat import is_dask_array
 from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
+from skufldl._core.waveforms.recordings import Recordings
 from skufldl._estimator.validation import as_array, unwrap
 
 # A signal with more channels than this for each sample is on its side.
@@ -25,10 +26,10 @@ class Signals(NamedTuple):
     is_list: bool
     has_channel_axis: bool
 
-    @property
-    def starts(self) -> np.ndarray:
-        """Where each signal begins on one time line, and then where the last ends."""
-        return np.cumsum([0, *(row.shape[1] for row in self.rows)])
+    def as_recordings(self, length: int, center: bool, unit: float = 1) -> Recordings:
+        """Lay the signals end to end, for atoms of this length."""
+        starts = np.cumsum([0, *(row.shape[1] for row in self.rows)])
+        return Recordings(self.rows, starts, length, center, unit)
 
     @property
     def dtype(self) -> Any:

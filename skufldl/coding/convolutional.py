@@ -95,7 +95,7 @@ class ConvolutionalSparseCoder(
         Number of iterations.
     n_features_in_ : int
         Samples in the longest training signal. Later signals may have any length.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of str
         The columns' names, if `X` was a frame that had some.
 
     Examples
@@ -375,45 +375,44 @@ class ConvolutionalSparseCoder(
 
     def _check_signals(self, signals: Signals, n_channels: int, length: int) -> None:
         remark = ""
-        if length == getattr(
-            self, "n_features_in_", 0
-        ):  # scikit-learn's words for a table.
+        # An atom as long as the rows makes them a table, so use scikit-learn's words.
+        if length == getattr(self, "n_features_in_", 0):
             remark = (
                 f" X has {signals.rows[0].shape[1]} features, but "
                 f"{type(self).__name__} is expecting {length} features as input."
             )
         signals.check(n_channels, length, remark)
 
+    def _settle_sizes(
+        self, signals: Signals, start: np.ndarray | None, rng: np.random.Generator
+    ) -> tuple[int, int]:
+        """Return the atoms' number and length, if signals and memory allow them."""
+        if start is not None:
+            n_atoms, n_channels, length = start.shape
+        else:
+            n_atoms = self.n_components or _DEFAULT_ATOMS
+            signals.check(n_channels := len(signals.rows[0]), 1)
+            length = self.atom_length
+            if length == "auto":
+                length = default_length(signals.as_recordings(1, self.center), rng)
+        self._check_signals(signals, n_channels, length)
+        what, remedy = (
+            f"Training {n_atoms:,} atoms",
+            "lower n_components or atom_length",
+        )
+        check_fits_in_memory((n_atoms**2, 12 * length), np.float32, remedy, what)
+        return n_atoms, int(length)
+
     def _prepare(
         self, X: Any, resume: bool, is_partial: bool, rng: np.random.Generator
     ) -> Callable[[FitOptions], bool]:
         """Settle the defaults and the start, and return the function that trains."""
-        signals, start = (
-            read_signals(X, self, reset=not resume),
-            self._given_atoms(resume),
-        )
-        recordings = Recordings(signals.rows, signals.starts, 1, self.center)
-        if start is not None:
-            n_atoms, n_channels, length = start.shape
-        else:
-            n_atoms, n_channels = (
-                self.n_components or _DEFAULT_ATOMS,
-                len(signals.rows[0]),
-            )
-            signals.check(n_channels, 1)
-            length = (
-                default_length(recordings, rng)
-                if self.atom_length == "auto"
-                else int(self.atom_length)
-            )
-        self._check_signals(signals, n_channels, length)
-        check_fits_in_memory(
-            (n_atoms**2, 12 * length),
-            np.float32,
-            "lower n_components or atom_length",
-            f"Training {n_atoms:,} atoms",
-        )
-        excerpts, scale = sample_excerpts(recordings._replace(atom_length=length), rng)
+        signals = read_signals(X, self, reset=not resume)
+        start = self._given_atoms(resume)
+        n_atoms, length = self._settle_sizes(signals, start, rng)
+        recordings = signals.as_recordings(length, self.center)
+        longest = int(np.diff(recordings.starts).max())
+        excerpts, scale = sample_excerpts(recordings, rng)
         goes_on = resume and is_partial
         if self.alpha != "auto":
             alpha = float(self.alpha)
@@ -429,18 +428,15 @@ class ConvolutionalSparseCoder(
         settled = {
             "alpha_": alpha,
             "atom_length_": length,
-            "n_features_in_": self.n_features_in_
-            if resume
-            else int(np.diff(recordings.starts).max()),
+            "n_features_in_": self.n_features_in_ if resume else longest,
             "_was_blank": not (goes_on or excerpts.packed.values.any()),
             "_fitted_with": settings_in(self.__dict__),
         }
 
         def attributes(learned: Learned) -> dict[str, Any]:
+            atoms = unit(learned.atoms.astype(np.float64))
             return settled | {
-                "components_": unit(learned.atoms.astype(np.float64)).astype(
-                    signals.dtype
-                ),
+                "components_": atoms.astype(signals.dtype),
                 "_inertia": learned.energies / problem.alpha**2,
             }
 
@@ -478,9 +474,7 @@ class ConvolutionalSparseCoder(
         self._check_parameters()
         signals, (_, n_channels, length) = read_signals(X, self), self.components_.shape
         self._check_signals(signals, n_channels, length)
-        recordings = Recordings(
-            signals.rows, signals.starts, length, self.center, in_force(self, "alpha")
-        )
+        recordings = signals.as_recordings(length, self.center, in_force(self, "alpha"))
         lasso = lasso_of(self.components_, 1.0, self.positive_code)
         with start_workers(self.n_jobs) as workers:
             encoding = encode(recordings, lasso, self.transform_tol, workers)
