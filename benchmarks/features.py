@@ -186,13 +186,8 @@ def main():
     pytorch.use_fastest_products()
     with warnings.catch_warnings(action="ignore"):  # Loads the compiled kernels.
         TopKAutoencoder(64, max_iter=1, **BOTH).fit(torch.randn(600, 64).numpy())
-    for name in ["quarter"] if options.quick else options.sections:
-        lines = []
-        for line in SECTIONS[name](options):
-            print(line, flush=True)
-            lines.append(line)
-        if not options.quick:
-            page.replace_section(PAGE, name, lines)
+    names = ["quarter"] if options.quick else options.sections
+    page.write_sections(None if options.quick else PAGE, SECTIONS, names, options)
 
 
 if __name__ == "__main__":

@@ -88,10 +88,11 @@ def replace_section(page, name, lines):
 
 
 def write_sections(page, sections, names, *arguments):
-    """Print the lines of the named sections, or of all, and put them in the page."""
+    """Print the lines of the named sections, or of all, and put them in any page."""
     for name in names or sections:
         lines = []
         for line in sections[name](*arguments):
             print(line, flush=True)
             lines.append(line)
-        replace_section(page, name, lines)
+        if page:
+            replace_section(page, name, lines)

@@ -63,6 +63,13 @@ def as_array(X: Any) -> Any:
     return X
 
 
+def is_list_of_arrays(X: Any, min_ndim: int) -> bool:
+    """Tell whether a list, tuple or object array begins with an array of such axes."""
+    holds_objects = getattr(X, "ndim", 0) == 1 and X.dtype == object
+    is_sequence = isinstance(X, list | tuple) or holds_objects
+    return is_sequence and len(X) > 0 and np.ndim(next(iter(X))) >= min_ndim
+
+
 def flatten_patches(X: Any) -> Any:
     """Turn patches shaped (n, h, w) or (n, h, w, c) into rows; pass on the rest."""
     X = as_array(X)

@@ -8,7 +8,7 @@ from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
 from skufldl._core.waveforms.recordings import Recordings
-from skufldl._estimator.validation import as_array, unwrap
+from skufldl._estimator.validation import as_array, is_list_of_arrays, unwrap
 
 # A signal with more channels than this for each sample is on its side.
 _MAX_CHANNELS_PER_SAMPLE = 50
@@ -65,20 +65,13 @@ class Signals(NamedTuple):
         return rows if self.is_list else np.stack(rows)
 
 
-def _is_list_of_arrays(X: Any) -> bool:
-    is_sequence = isinstance(X, list | tuple) or (
-        getattr(X, "ndim", 0) == 1 and X.dtype == object
-    )
-    return is_sequence and len(X) > 0 and np.ndim(next(iter(X))) > 0
-
-
 def read_signals(X: Any, estimator: Any = None, reset: bool = False) -> Signals:
     """Check signals. With an estimator, note or check a frame's column names."""
     if is_dask_array(X) or hasattr(X, "to_dask_array"):
         raise ValueError(
             "X is a Dask array or Dask DataFrame; compute it, or pass a memory map."
         )
-    if is_list := _is_list_of_arrays(X):
+    if is_list := is_list_of_arrays(X, min_ndim=1):
         rows: Any = [check_array(unwrap(row), ensure_2d=False, **_RULES) for row in X]
         n_axes = max(row.ndim for row in rows)
         rows = list(map(np.atleast_2d, rows))

@@ -14,7 +14,7 @@ from sklearn.utils.validation import validate_data
 
 from skufldl._core.arrays import Array, float_dtype, namespace, widest_float
 from skufldl._estimator.lazy import map_rows, stand_in
-from skufldl._estimator.validation import as_array, unwrap
+from skufldl._estimator.validation import as_array, is_list_of_arrays, unwrap
 
 Container = Literal["array", "list", "rows"]
 
@@ -83,14 +83,6 @@ def _unflatten(rows: Array, image_shape: Any) -> Array:
     return namespace(rows).reshape(rows, (rows.shape[0], *shape))
 
 
-def _is_list_of_images(X: Any) -> bool:
-    if isinstance(X, list | tuple) or (
-        getattr(X, "ndim", 0) == 1 and X.dtype == object
-    ):
-        return len(X) > 0 and np.ndim(next(iter(X))) >= 2
-    return False
-
-
 def _check_image(image: Any, index: int) -> Array:
     if len(np.shape(image)) not in (2, 3) or 0 in np.shape(image):
         raise ValueError(
@@ -135,7 +127,7 @@ def read_images(
             X = X.copy().compute_chunk_sizes()
         read = partial(_read_chunk, shape=example.stacks[0].shape[1:])
         return ImageSet([map_rows(read, X, example.stacks[0])], example.container)
-    if _is_list_of_images(X):
+    if is_list_of_arrays(X, min_ndim=2):
         stacks = [_check_image(image, i)[None, ...] for i, image in enumerate(X)]
         images = ImageSet(stacks, "list")
     elif getattr(X, "ndim", 0) > 2:

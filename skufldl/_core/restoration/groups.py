@@ -75,7 +75,8 @@ def noise_in_groups(
         corners, sums = tile.corners, tile.empty_sums()
         if wanted is not None:
             is_wanted = patches_at(wanted[tile.box], patch_shape, corners)
-            corners = tuple(axis[is_wanted.any(axis=(1, 2, 3, 4))] for axis in corners)
+            is_needed = is_wanted.any(axis=(1, 2, 3, 4))
+            corners = tuple(axis[is_needed] for axis in corners)
         groups = nearest_patches(guide(tile.box), patch_shape, corners, window, size)
         add_noise_estimates(
             sums,

@@ -110,6 +110,17 @@ def _list_events(
 
 
 @step
+def _subtract_in_row(
+    row: np.ndarray, events: np.ndarray, atoms: np.ndarray, channel: int, start: int
+) -> None:
+    for event in events:
+        window, atom = row[event["time"] - start :], atoms[event["atom"], channel]
+        amplitude = event["amplitude"]
+        for lag in range(len(atom)):
+            window[lag] -= amplitude * atom[lag]
+
+
+@step
 def _find_residual(
     lasso: Lasso,
     packed: Packed,
@@ -125,14 +136,7 @@ def _find_residual(
         )
         for i in range(n_times):
             row[i] = values[i]
-        for event in events:
-            window, atom = (
-                residual[channel, event["time"] :],
-                lasso.atoms[event["atom"], channel],
-            )
-            amplitude = event["amplitude"]
-            for lag in range(length):
-                window[lag] -= amplitude * atom[lag]
+        _subtract_in_row(residual[channel], events, lasso.atoms, channel, 0)
         is_known = packed.is_known[channel, piece["place"] :]
         for i in range(n_times):
             row[i] *= np.float32(is_known[i])
@@ -297,7 +301,7 @@ def in_tasks(pieces: np.ndarray, n_times: int) -> list[np.ndarray]:
     """Split pieces into runs of about `n_times` values."""
     sizes = pieces["stop"] - pieces["start"]
     tasks = (np.cumsum(sizes) - sizes) // n_times
-    return np.split(pieces, 1 + np.flatnonzero(np.diff(tasks))) if len(pieces) else []
+    return np.split(pieces, 1 + np.flatnonzero(np.diff(tasks)))
 
 
 def subtract_events(
@@ -311,11 +315,5 @@ def subtract_events(
 def _subtract(
     values: np.ndarray, events: np.ndarray, atoms: np.ndarray, start: int
 ) -> None:
-    for event in events:
-        for channel in range(len(values)):
-            window, atom = (
-                values[channel, event["time"] - start :],
-                atoms[event["atom"], channel],
-            )
-            for lag in range(len(atom)):
-                window[lag] -= event["amplitude"] * atom[lag]
+    for channel in range(len(values)):
+        _subtract_in_row(values[channel], events, atoms, channel, start)
