@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from skufldl._core.data.threads import start_workers
 from skufldl._core.memory import check_fits_in_memory
 from skufldl._core.objective import FitOptions, Objective
-from skufldl._core.waveforms.atoms import of_rank_one, unit
+from skufldl._core.waveforms.atoms import lasso_of, of_rank_one, unit
 from skufldl._core.waveforms.encoding import Encoding, encode
 from skufldl._core.waveforms.excerpts import (
     default_alpha,
@@ -20,7 +20,7 @@ from skufldl._core.waveforms.excerpts import (
     sample_excerpts,
 )
 from skufldl._core.waveforms.learning import Learned, Problem, first_atoms, learn_atoms
-from skufldl._core.waveforms.pieces import lasso_of, subtract_events
+from skufldl._core.waveforms.pieces import subtract_events
 from skufldl._core.waveforms.recordings import Recordings, baseline
 from skufldl._estimator.base import UNUSED_SHARE_TO_WARN, FloatTransformer, warn
 from skufldl._estimator.iterative import IterativeMixin

@@ -4,10 +4,14 @@ import numpy as np
 from scipy import fft, ndimage
 
 from skufldl._core.kernels.jit import kernel
-from skufldl._core.waveforms.pieces import overlaps_of
+from skufldl._core.kernels.simd import padded
+from skufldl._core.waveforms.descent import Lasso
 
-# Accelerated gradient steps in one update. More gain little, as the codes then change.
-_N_STEPS = 12
+# The most accelerated gradient steps in one update. More gain little, as the codes
+# then change; so does a step that is under this share of the whole change.
+_N_STEPS, _SMALL_STEP = 12, 0.05
+# Atoms that are this close to rank one are so, as far as float32 can tell.
+_ROUNDING = 3e-7
 # New atoms are picked among this many loud windows.
 _N_CANDIDATES = 48
 # The channels' pattern of a new rank-one atom takes this many power iterations.
@@ -34,18 +38,57 @@ def _strongest_waveforms(atoms: np.ndarray) -> np.ndarray:
     return atoms[np.arange(len(atoms)), strongest, None]
 
 
-def of_rank_one(atoms: np.ndarray, near: np.ndarray | None = None) -> np.ndarray:
-    """Return the nearest patterns times waveforms. Rank-one atoms `near` save steps."""
+def _factors(
+    atoms: np.ndarray, near: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray]:
     waveforms = _strongest_waveforms(atoms if near is None else near)
     for _ in range(_N_POWER_STEPS if near is None else 1):
         patterns = unit(atoms @ waveforms.swapaxes(1, 2))
         waveforms = patterns.swapaxes(1, 2) @ atoms
-    return patterns * waveforms
+    return patterns, waveforms
+
+
+def of_rank_one(atoms: np.ndarray, near: np.ndarray | None = None) -> np.ndarray:
+    """Return the nearest patterns times waveforms. Rank-one atoms `near` save steps."""
+    return np.multiply(*_factors(atoms, near))
 
 
 def feasible(atoms: np.ndarray, near: np.ndarray, rank_one: bool) -> np.ndarray:
     """Return the nearest atoms that are allowed, given allowed ones `near` them."""
     return unit(of_rank_one(atoms, near) if rank_one else atoms, near)
+
+
+def overlaps_of(atoms: np.ndarray) -> np.ndarray:
+    """Return at [k, j, length - 1 + lag] atom k times atom j, that much later."""
+    length = atoms.shape[2]
+    spectra = fft.rfft(
+        atoms, n := fft.next_fast_len(2 * length - 1, real=True)
+    ).transpose(2, 0, 1)
+    products = (spectra @ spectra.conj().swapaxes(1, 2)).transpose(1, 2, 0)
+    return fft.irfft(products, n)[..., np.arange(1 - length, length)]
+
+
+def lasso_of(atoms: np.ndarray, alpha: float, positive: bool) -> Lasso:
+    """Prepare atoms for coding."""
+    n_atoms, n_channels, length = atoms.shape
+    overlaps = np.zeros((n_atoms, n_atoms, padded(2 * length - 1)), np.float32)
+    overlaps[..., : 2 * length - 1] = overlaps_of(atoms.astype(np.float64))
+    whole = np.zeros((n_atoms + -n_atoms % 4, n_channels, length), np.float32)
+    whole[:n_atoms] = atoms
+    patterns, waveforms = _factors(whole, whole)
+    errors = _norms_of(whole - patterns * waveforms)
+    n_factored = len(whole) * bool(
+        n_channels > 2 and (errors <= _ROUNDING * _norms_of(whole)).all()
+    )
+    return Lasso(
+        whole,
+        np.ascontiguousarray(patterns[:n_factored, :, 0]),
+        np.ascontiguousarray(waveforms[:n_factored, 0]),
+        overlaps,
+        overlaps[..., length - 1].diagonal().copy(),
+        np.float32(alpha),
+        bool(positive),
+    )
 
 
 @kernel
@@ -90,14 +133,15 @@ def improved(
     sizes = np.where(sizes > 0, sizes, 1)
     bounds = sizes * (np.abs(hessian) @ (1 / sizes)).max(axis=0)
     rates = 1 / np.where(bounds > 0, bounds, np.inf)[:, None, None]
-    current = ahead = atoms
-    for step in range(_N_STEPS):
+    current = ahead = feasible(atoms + rates * gradient, atoms, rank_one)
+    for step in range(1, _N_STEPS):
         change = hessian @ fft.rfft(ahead - atoms, size).transpose(2, 0, 1)
-        moved = ahead + rates * (
-            gradient - fft.irfft(change.transpose(1, 2, 0), size)[..., :length]
-        )
-        moved = feasible(moved, current, rank_one)
-        current, ahead = moved, moved + step / (step + 3) * (moved - current)
+        slope = gradient - fft.irfft(change.transpose(1, 2, 0), size)[..., :length]
+        moved = feasible(ahead + rates * slope, current, rank_one)
+        move, current = moved - current, moved
+        if np.linalg.norm(move) <= _SMALL_STEP * np.linalg.norm(moved - atoms):
+            break
+        ahead = moved + step / (step + 3) * move
     return current
 
 

@@ -34,6 +34,9 @@ class Lasso(NamedTuple):
     """Atoms, what is derived from them, and the penalty. Arrays are float32."""
 
     atoms: np.ndarray  # Padded with zeros to a multiple of four atoms.
+    # The factors of rank-one atoms, which are quicker to use. Otherwise empty.
+    patterns: np.ndarray
+    waveforms: np.ndarray
     overlaps: np.ndarray  # [k, j, length - 1 + lag] is atom k with atom j at that lag.
     squared_norms: np.ndarray
     alpha: np.float32
@@ -55,38 +58,6 @@ class Workspace(NamedTuple):
 def margin(length: int) -> int:
     """Return how far a change of one code, or a look at its segment, may reach."""
     return 2 * padded(length) + 2 * SINGLES
-
-
-@step
-def correlate(
-    lasso: Lasso, residual: np.ndarray, first: int, end: int, out: np.ndarray
-) -> None:
-    """Correlate the residual with four atoms at a time, for times from `first` on."""
-    atoms = lasso.atoms
-    for time in range(first, end, 2 * SINGLES):
-        for k in range(0, len(atoms), 4):
-            a0 = a1 = b0 = b1 = c0 = c1 = d0 = d1 = filled(np.float32(0))
-            for channel in range(atoms.shape[1]):
-                for lag in range(atoms.shape[2]):
-                    early = load(residual, (channel, time + lag))
-                    late = load(residual, (channel, time + lag + SINGLES))
-                    a, b = atoms[k, channel, lag], atoms[k + 1, channel, lag]
-                    c, d = atoms[k + 2, channel, lag], atoms[k + 3, channel, lag]
-                    a0, a1, b0, b1 = (
-                        a0 + early * a,
-                        a1 + late * a,
-                        b0 + early * b,
-                        b1 + late * b,
-                    )
-                    c0, c1, d0, d1 = (
-                        c0 + early * c,
-                        c1 + late * c,
-                        d0 + early * d,
-                        d1 + late * d,
-                    )
-            for i, (left, right) in enumerate(((a0, a1), (b0, b1), (c0, c1), (d0, d1))):
-                store(out, (k + i, time), left)
-                store(out, (k + i, time + SINGLES), right)
 
 
 @step

@@ -75,7 +75,7 @@ def _relative_gaps(sums: np.ndarray, alpha: float) -> np.ndarray:
 def encode(
     recordings: Recordings, lasso: Lasso, tol: float, workers: Workers
 ) -> Encoding:
-    """Code pieces apart, then their seams, until each signal's duality gap is small."""
+    """Code the seams and then the pieces, until each signal's duality gap is small."""
     events, length = np.empty(0, EVENT), recordings.atom_length
     sums = np.zeros(len(recordings.signals), SUMS)
 
@@ -85,7 +85,7 @@ def encode(
         def run(task: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             return code_pieces(lasso, *recordings.pack(task), events, effort)[:2]
 
-        tasks = in_tasks(pieces, 2 * _size_of_piece(length))
+        tasks = in_tasks(pieces, _size_of_piece(length))
         found, parts = zip(*workers.map(run, tasks), strict=True)
         limits = np.column_stack([pieces["first"], pieces["end"]]).ravel()
         is_fixed = limits.searchsorted(events["time"], "right") % 2 == 0
@@ -97,17 +97,19 @@ def encode(
         effort = Effort(max(slack, _LEAST_SLACK), _MAX_SWEEPS, _MAX_GAP_ROUNDS)
         pieces = _cover(recordings, unsolved)
         is_inner = ~np.isin(pieces["last"], recordings.starts)
-        # Pieces leave an atom's length between them, so that none disturbs another.
-        apart = _pieces(recordings, pieces["first"], pieces["end"] - length * is_inner)
-        events, _ = improve(apart, effort)
-        if is_inner.any():
-            seams = pieces["end"][is_inner]
+        if (seams := pieces["end"][is_inner]).size:
             reach = min(_SEAM_LENGTHS << done, _PIECE_LENGTHS // 3) * length
             events, _ = improve(
                 _pieces(recordings, seams - reach, seams + reach), effort
             )
-        _, parts = improve(pieces, _MEASURE)
-        bounds = recordings.signal_at(pieces["first"]).searchsorted(unsolved)
+        # Pieces leave an atom's length between them, so that none disturbs another.
+        apart = _pieces(recordings, pieces["first"], pieces["end"] - length * is_inner)
+        events, parts = improve(apart, effort)
+        if seams.size:
+            _, between = improve(_pieces(recordings, seams - length, seams), _MEASURE)
+            parts = np.insert(parts, np.flatnonzero(is_inner), between)
+        sizes = np.bincount(recordings.signal_at(np.append(pieces["first"], seams - 1)))
+        bounds = np.cumsum(sizes[unsolved]) - sizes[unsolved]
         for name in SUMS.names or ():
             combine = np.maximum if name == "peak" else np.add
             sums[name][unsolved] = combine.reduceat(parts[name], bounds)

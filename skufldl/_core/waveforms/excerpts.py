@@ -43,54 +43,44 @@ def _draw_excerpts(
     length, sizes = recordings.atom_length, np.diff(recordings.starts)
     counts = np.maximum(1, sizes // (_EXCERPT_LENGTHS * length))
     firsts, n_channels = np.cumsum(counts) - counts, len(recordings.signals[0])
-    room = max(
-        min(_SAMPLE_LENGTHS * length, _MAX_VALUES // n_channels),
-        _EXCERPT_LENGTHS * length,
-    )
-    parts = []
-    for drawn in rng.choice(
-        counts.sum(), min(counts.sum(), _SAMPLE_LENGTHS), replace=False
-    ):
-        number = int(firsts.searchsorted(drawn, "right")) - 1
-        rank, count = drawn - firsts[number], counts[number]
-        values = recordings.read(
-            number, *(sizes[number] * i // count for i in (rank, rank + 1))
-        )
-        # An event that the cut divides may hang over the end, into a gap.
-        overhangs = length // 2 * np.array([rank > 0, rank < count - 1])
-        parts.append(
-            np.pad(values, [(0, 0), overhangs], constant_values=np.nan)
-            if count > 1
-            else values
-        )
-        if (room := room - values.shape[1]) <= 0:
-            break
-    pieces = np.zeros(len(parts), PIECE)
-    pieces["stop"] = pieces["last"] = np.cumsum([part.shape[1] for part in parts])
+    room = min(_SAMPLE_LENGTHS * length, _MAX_VALUES // n_channels)
+    drawn = rng.choice(counts.sum(), min(counts.sum(), _SAMPLE_LENGTHS), replace=False)
+    numbers = firsts.searchsorted(drawn, "right") - 1
+    ranks, counts = drawn - firsts[numbers], counts[numbers]
+    starts, stops = (sizes[numbers] * i // counts for i in (ranks, ranks + 1))
+    # An event that a cut divides may hang over the end, into a gap.
+    before, after = length // 2 * np.array([ranks > 0, ranks < counts - 1])
+    ends = np.cumsum(before + stops - starts + after)
+    pieces = np.zeros(min(len(ends), ends.searchsorted(room) + 1), PIECE)
+    pieces["stop"] = pieces["last"] = ends[: len(pieces)]
     for name in "start", "first", "place":
         pieces[name][1:] = pieces["stop"][:-1]
     pieces["end"] = pieces["stop"] - length + 1
-    return np.concatenate(parts, axis=1), pieces
+    values = np.empty((n_channels, pieces["stop"][-1]))
+    for i, (start, stop) in enumerate(pieces[["start", "stop"]].tolist()):
+        first, end = start + before[i], stop - after[i]
+        values[:, start:first] = values[:, end:stop] = np.nan
+        recordings.read(numbers[i], starts[i], values[:, first:end])
+    return values, pieces
 
 
 def _block_norms(values: np.ndarray, length: int) -> np.ndarray:
-    energies = np.einsum("ct,ct->t", values, values, dtype=np.float64)
+    energies = np.einsum("ct,ct->t", values, values)
     return np.sqrt(np.add.reduceat(energies, np.arange(0, len(energies), length)))
 
 
-def _hide_artefacts(packed: Packed, length: int) -> None:
-    """Make gaps of the blocks that are far louder than anything that recurs."""
-    norms = _block_norms(packed.values, length)
+def _find_artefacts(norms: np.ndarray) -> np.ndarray:
+    """Mark the blocks that are far louder than anything that recurs."""
     most = min(_MAX_EPISODES, _EPISODE_SHARE * len(norms))
     if not (is_live := norms > 0).any():
-        return
+        return is_live
     level = np.quantile(norms[is_live], 1 - _ARTEFACT_SHARE)
+    if norms.max() <= _ARTEFACT_LOUDNESS * level:
+        return np.zeros_like(is_live)
     # Loud blocks that are close together count as one episode.
     while ndimage.label(ndimage.maximum_filter1d(norms > level, 3))[1] > most:
         level *= 1.2
-    is_artefact = ndimage.maximum_filter1d(norms > _ARTEFACT_LOUDNESS * level, 3)
-    is_hidden = is_artefact.repeat(length)[: packed.values.shape[1]]
-    packed.values[:, is_hidden], packed.is_known[:, is_hidden] = 0, False
+    return ndimage.maximum_filter1d(norms > _ARTEFACT_LOUDNESS * level, 3)
 
 
 def sample_excerpts(
@@ -98,15 +88,17 @@ def sample_excerpts(
 ) -> tuple[Excerpts, float]:
     """Return a sample without artefacts, and its unit, in which its deviation is 1."""
     values, pieces = _draw_excerpts(recordings, rng)
-    packed = Packed.of(values)
-    peak = float(np.abs(values).max()) or 1.0
-    values /= peak
-    _hide_artefacts(packed, recordings.atom_length)
-    deviation = (
-        float(np.linalg.norm(values)) / np.sqrt(max(1, packed.is_known.sum())) or 1.0
-    )
-    packed = packed._replace(values=(values / deviation).astype(np.float32))
-    return Excerpts(packed, pieces), float(peak * deviation)
+    length, is_known = recordings.atom_length, Packed.of(values).is_known
+    peak = float(max(values.max(), -values.min())) or 1.0
+    values *= 1 / peak  # So that squares stay in range.
+    norms = _block_norms(values, length)
+    if (is_artefact := _find_artefacts(norms)).any():
+        is_hidden = is_artefact.repeat(length)[: values.shape[1]]
+        values[:, is_hidden], is_known[:, is_hidden] = 0, False
+    n_known = max(1, np.count_nonzero(is_known))
+    deviation = float(np.linalg.norm(norms[~is_artefact]) / np.sqrt(n_known)) or 1.0
+    scaled = np.multiply(values, 1 / deviation, out=np.empty_like(values, np.float32))
+    return Excerpts(Packed(scaled, is_known), pieces), peak * deviation
 
 
 def default_alpha(excerpts: Excerpts, length: int) -> float:

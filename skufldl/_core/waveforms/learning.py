@@ -15,14 +15,13 @@ from skufldl._core.waveforms.pieces import (
     code_pieces,
     in_order,
     in_tasks,
-    lasso_of,
     subtract_events,
 )
 
 # The settings were tuned on planted atoms and an ECG.
 # Events are kept between iterations, so each needs to improve them only roughly.
 _EFFORT = Effort(slack=0.03, max_sweeps=20, max_rounds=1)
-_TASK_LENGTHS = 128
+_TASK_LENGTHS = 160
 # The first sample has this many atom lengths for each atom. It grows by this factor.
 _FIRST_LENGTHS, _GROWTH = 32, 4
 # Atoms go on in the direction of their last change by this share, while that helps.
@@ -83,7 +82,7 @@ class _Trainer:
         alpha, positive, rank_one, _ = self._problem
         atoms = self._atoms + momentum * (self._atoms - self._previous)
         atoms = edit.feasible(atoms, self._atoms, rank_one)
-        lasso, events = lasso_of(atoms, alpha, positive), self._events
+        lasso, events = edit.lasso_of(atoms, alpha, positive), self._events
         parts = self._workers.map(
             lambda task: code_pieces(lasso, sample.packed, task, events, _EFFORT),
             in_tasks(sample.pieces, _TASK_LENGTHS * atoms.shape[2]),
@@ -172,7 +171,10 @@ def learn_atoms(
         # The steps that are left are shared, so that the last stage has its turn.
         budget, has_converged = n_left // (len(samples) - stage), False
         last_review = min(_N_REVIEWS * _REVIEW_PERIOD, budget - _REVIEW_PERIOD)
-        n_values, totals = max(1, int(sample.in_use.is_known.sum())), list[float]()
+        n_values, totals = (
+            max(1, int(np.count_nonzero(sample.in_use.is_known))),
+            list[float](),
+        )
         for step in range(1, budget + 1):
             options.announce()
             is_falling = len(totals) > 1 and totals[-1] <= totals[-2]

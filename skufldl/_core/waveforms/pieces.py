@@ -7,7 +7,6 @@ from bisect import bisect_left
 from typing import NamedTuple
 
 import numpy as np
-from scipy import fft
 
 from skufldl._core.kernels.jit import kernel
 from skufldl._core.kernels.simd import (
@@ -18,11 +17,11 @@ from skufldl._core.kernels.simd import (
     padded,
 )
 from skufldl._core.kernels.step import step
+from skufldl._core.waveforms.correlation import correlate
 from skufldl._core.waveforms.descent import (
     MAX_ACTIVE,
     Lasso,
     Workspace,
-    correlate,
     descend,
     margin,
 )
@@ -48,9 +47,9 @@ class Packed(NamedTuple):
     @classmethod
     def of(cls, values: np.ndarray) -> "Packed":
         """Take over an array in which NaN marks the gaps."""
-        is_known = ~np.isnan(values)
-        values[~is_known] = 0
-        return cls(values, is_known)
+        if (is_gap := np.isnan(values)).any():
+            values[is_gap] = 0
+        return cls(values, np.logical_not(is_gap, out=is_gap))
 
 
 class Effort(NamedTuple):
@@ -68,27 +67,6 @@ class Coded(NamedTuple):
     events: np.ndarray
     sums: np.ndarray
     gradient: np.ndarray  # Minus that of half the squared error, for the atoms.
-
-
-def overlaps_of(atoms: np.ndarray) -> np.ndarray:
-    """Return at [k, j, length - 1 + lag] atom k times atom j, that much later."""
-    length = atoms.shape[2]
-    spectra = fft.rfft(
-        atoms, n := fft.next_fast_len(2 * length - 1, real=True)
-    ).transpose(2, 0, 1)
-    products = (spectra @ spectra.conj().swapaxes(1, 2)).transpose(1, 2, 0)
-    return fft.irfft(products, n)[..., np.arange(1 - length, length)]
-
-
-def lasso_of(atoms: np.ndarray, alpha: float, positive: bool) -> Lasso:
-    """Prepare atoms shaped (atoms, channels, length) for coding."""
-    n_atoms, _, length = atoms.shape
-    overlaps = np.zeros((n_atoms, n_atoms, padded(2 * length - 1)), np.float32)
-    overlaps[..., : 2 * length - 1] = overlaps_of(atoms.astype(np.float64))
-    filled_up = np.zeros((n_atoms + -n_atoms % 4, *atoms.shape[1:]), np.float32)
-    filled_up[:n_atoms] = atoms
-    squared_norms = overlaps[..., length - 1].diagonal().copy()
-    return Lasso(filled_up, overlaps, squared_norms, np.float32(alpha), bool(positive))
 
 
 @step
@@ -232,7 +210,9 @@ def _code(
             if done == n_rounds:
                 break
             correlate(lasso, residual, first, end, space.correlations)
-            if not descend(lasso, space, first, end, effort.slack, effort.max_sweeps):
+            # The last of several rounds only renews the correlations, for `_measure`.
+            n_sweeps = 0 if 0 < done == n_rounds - 1 else effort.max_sweeps
+            if not descend(lasso, space, first, end, effort.slack, n_sweeps):
                 break
         _measure(
             lasso,

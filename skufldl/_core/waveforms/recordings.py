@@ -55,13 +55,13 @@ class Recordings(NamedTuple):
     center: bool
     unit: float = 1.0
 
-    def read(self, number: int, start: int, stop: int) -> np.ndarray:
-        """Return a span of one signal, by its own times, as float64 in our unit."""
-        signal = self.signals[number]
-        values = signal[:, start:stop].astype(np.float64, order="C")
+    def read(self, number: int, start: int, out: np.ndarray) -> None:
+        """Fill `out` from one signal, from its own time `start` on, in our unit."""
+        signal, stop = self.signals[number], start + out.shape[1]
+        values = signal[:, start:stop]
         if self.center:
-            values -= baseline(signal, start, stop, self.atom_length)
-        return np.divide(values, self.unit, out=values)
+            values = values - baseline(signal, start, stop, self.atom_length)
+        np.multiply(values, 1 / self.unit, out=out, dtype=np.float64)
 
     def signal_at(self, times: np.ndarray) -> np.ndarray:
         """Return the number of the signal that holds each time."""
@@ -73,5 +73,9 @@ class Recordings(NamedTuple):
         pieces["place"] = np.cumsum(sizes) - sizes
         numbers = self.signal_at(pieces["start"])
         starts = pieces["start"] - self.starts[numbers]
-        parts = list(map(self.read, numbers, starts, starts + sizes))
-        return Packed.of(np.concatenate(parts, axis=1, dtype=np.float32)), pieces
+        values = np.empty((len(self.signals[0]), sizes.sum()), np.float32)
+        for number, start, place, size in zip(
+            numbers, starts, pieces["place"], sizes, strict=True
+        ):
+            self.read(number, start, values[:, place : place + size])
+        return Packed.of(values), pieces
