@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import platform
 from functools import partial
 
 import dask.array as da
@@ -17,6 +18,7 @@ from sklearn.pipeline import make_pipeline
 
 import skufldl
 from skufldl._core.data import dask_rows
+from skufldl._core.data.heap import reusing_memory
 from skufldl._core.objective import Objective
 from skufldl.metrics import imputation_score
 from skufldl.objectives import autoencoder_objective
@@ -75,7 +77,12 @@ def test_every_estimator_gives_its_local_result(estimator, X):
     ],
     ids=name_of,
 )
-def test_many_sorted_chunks_train_as_well_as_local_rows(model, white_patches):
+@pytest.mark.parametrize("limit", ["_ROUND_ENTRIES", "_POOL_ENTRIES"])
+def test_many_sorted_chunks_train_as_well_as_local_rows(
+    model, limit, white_patches, monkeypatch
+):
+    # Batches then stay on the workers, or else come from fetched pools.
+    monkeypatch.setattr(dask_rows, limit, 25 * (100 if "ROUND" in limit else 8000))
     X, held_out = white_patches(5, 12_000), white_patches(5, 5000, seed=1)
     model = clone(model).set_params(max_iter=80, tol=0, random_state=0)
     local = model.fit(X).objective(held_out).total
@@ -83,6 +90,31 @@ def test_many_sorted_chunks_train_as_well_as_local_rows(model, white_patches):
     # A batch reads only 8 of the 24 chunks, which spares tasks but adds noise. Over ten
     # seeds that costs top-k 1.7% on average, and 2.6% at most.
     assert remote < local * (1.03 if "TopK" in name_of(model) else 1.01)
+
+
+def test_rows_that_fit_in_a_pool_train_exactly_as_local_ones(digits):
+    model = skufldl.SparseCoder(9, batch_size=100, max_iter=40, tol=0, random_state=0)
+    local = model.fit(digits[0]).components_
+    assert_allclose(model.fit(awkward(digits[0])).components_, local, atol=1e-3)
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="It tunes glibc.")
+def test_workers_reuse_memory_in_our_tasks_and_in_no_others(client):
+    def count_faults():
+        import resource
+
+        before = resource.getrusage(resource.RUSAGE_THREAD).ru_minflt
+        for _ in range(20):
+            np.ones(2**17)
+        return resource.getrusage(resource.RUSAGE_THREAD).ru_minflt - before
+
+    def inside_and_after():
+        with reusing_memory():
+            inside = count_faults()
+        return inside, count_faults()
+
+    inside, after = client.submit(inside_and_after).result()
+    assert 5 * inside < after
 
 
 def test_only_sums_and_small_samples_come_back(monkeypatch):
@@ -150,7 +182,10 @@ def test_grid_search_runs_on_the_cluster(digits):
 
 
 def test_killed_worker_costs_only_time(client, digits, monkeypatch):
-    X, model = da.from_array(digits[0], chunks=300), skufldl.SparseCoder(9, **SHORT)
+    X, model = (
+        da.from_array(digits[0], chunks=300),
+        skufldl.SparseAutoencoder(9, **SHORT),
+    )
     expected, pids = model.fit(X).components_, client.run(os.getpid)
     victims = iter([None, None, next(iter(pids.values()))])
 

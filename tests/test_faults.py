@@ -257,7 +257,7 @@ def test_covariance_beyond_memory_is_refused(method):
 
 def test_lazy_array_is_streamed_when_there_is_no_cluster(monkeypatch):
     monkeypatch.setattr("skufldl._core.data.dask_rows.MAX_CACHED_ENTRIES", 2**16)
-    monkeypatch.setattr("skufldl._core.data.dask_rows._FETCHED_ENTRIES", 2**16)
+    monkeypatch.setattr("skufldl._core.data.dask_rows._POOL_ENTRIES", 2**16)
     X = da.random.default_rng(0).laplace(size=(400_000, 16), chunks=(10_000, 16))
     local = X.compute()
     coder = skufldl.TopKAutoencoder(16, n_nonzero_coefs=2, tol=0.05, random_state=0)

@@ -10,6 +10,7 @@ from array_api_compat import is_dask_array
 from sklearn import get_config
 
 from skufldl._core.arrays import Array
+from skufldl._core.data.heap import reusing_memory
 
 
 def check_not_lazy_frame(X: Any) -> None:
@@ -57,7 +58,8 @@ def stand_in(X: Array) -> np.ndarray:
 
 
 def _unless_empty(function: Callable[[Array], Array], empty: Array, X: Array) -> Array:
-    return function(X) if X.shape[0] else empty
+    with reusing_memory():
+        return function(X) if X.shape[0] else empty
 
 
 def map_rows(function: Callable[[Array], Array], X: Array, example: Array) -> Array:

@@ -17,6 +17,7 @@ import numpy as np
 from dask.base import get_scheduler
 
 from skufldl._core.arrays import Array
+from skufldl._core.data.heap import reusing_memory
 from skufldl._core.data.rows import MAX_CACHED_ENTRIES, Rows, Sums, add_up
 from skufldl._core.data.threads import Workers, start_workers
 
@@ -24,8 +25,13 @@ from skufldl._core.data.threads import Workers, start_workers
 _FAN_IN = 16
 # Each chunk in a mini-batch costs a task, but too few could all be of one class.
 _CHUNKS_PER_BATCH = 8
-# With no cluster, one pass fetches this many entries to draw mini-batches from.
-_FETCHED_ENTRIES = 2**24
+# Fewer entries than this do not repay a round of tasks, and are fetched.
+_ROUND_ENTRIES = 2**22
+# Small mini-batches are cut from fetched pools. The first holds this many batches, and
+# later ones double, up to this many entries. Each reads about this many chunks.
+_FIRST_POOL_BATCHES, _POOL_ENTRIES, _CHUNKS_PER_POOL = 32, 2**24, 32
+# Fetching a row costs about as much as learning from it, and it is worth two visits.
+_PASSES_PER_POOL = 2
 
 
 class _Part(NamedTuple):
@@ -43,7 +49,8 @@ def _on_part(
         chunk = chunk[numbers.start : numbers.stop : numbers.step]
     else:
         chunk = chunk[numbers]
-    with start_workers(1) as workers:  # Dask has a thread for each core already.
+    # Dask has a thread for each core already.
+    with start_workers(1) as workers, reusing_memory():
         return task(Rows(chunk, workers, prepare))
 
 
@@ -64,6 +71,7 @@ class DaskRows(Rows):
     """The rows of a Dask array. `data` is only its first row, as an example."""
 
     parts: tuple[_Part, ...] = ()
+    is_kept: bool = True  # If not, each pass computes the chunks anew.
 
     @staticmethod
     def of(X: Array, workers: Workers) -> "DaskRows":
@@ -83,9 +91,9 @@ class DaskRows(Rows):
         if not any(sizes):
             raise ValueError("X has no rows; at least 1 is required.")
         parts = tuple(map(_Part, chunks, map(range, sizes)))
-        first_row = DaskRows(None, workers, parts=parts).take(np.arange(1))
+        first_row = DaskRows(None, workers, parts=parts)._chosen(np.arange(1))
         (first,) = first_row.reduce(lambda part: (part.data,))
-        return (DaskRows if is_kept else _StreamedRows)(first, workers, parts=parts)
+        return DaskRows(first, workers, parts=parts, is_kept=is_kept)
 
     @override
     def sparsely(self, if_so: bool = True) -> Rows:
@@ -145,8 +153,19 @@ class DaskRows(Rows):
         parts = tuple(map(_Part, chunks, numbers))
         return DaskRows(self.first(), self.workers, parts=parts)
 
+    def _is_fetched(self, n_rows: int) -> bool:
+        most = _ROUND_ENTRIES if self.is_kept else _POOL_ENTRIES
+        return n_rows * self.data.shape[1] <= most
+
+    def _fetched(self) -> Rows:
+        return Rows(self.gather(), self.workers)
+
     @override
     def take(self, numbers: np.ndarray) -> Rows:
+        rows = self._chosen(numbers)
+        return rows._fetched() if self._is_fetched(len(rows)) else rows
+
+    def _chosen(self, numbers: np.ndarray) -> "DaskRows":
         numbers = np.sort(numbers)
         groups = np.split(numbers, np.searchsorted(numbers, self._starts[1:-1]))
         parts = []
@@ -169,49 +188,42 @@ class DaskRows(Rows):
 
     @override
     def gather(self) -> Array:
-        return np.concatenate(self.reduce(lambda rows: ([rows.gather()],))[0])
-
-    @override
-    def _draw_pass(self, batch_size: int, rng: np.random.Generator) -> np.ndarray:
-        filled = np.flatnonzero(sizes := np.diff(self._starts))
-        if len(filled) <= _CHUNKS_PER_BATCH:
-            return super()._draw_pass(batch_size, rng)
-        # One chunk from each equal stretch of the rows, so that sorted ones are mixed.
-        n_chunks = max(_CHUNKS_PER_BATCH, batch_size * len(filled) // len(self))
-        places = (np.arange(n_chunks) + rng.random(n_chunks)) * len(self) / n_chunks
-        shares = np.histogram(places, self._starts)[0] / n_chunks
-        counts = np.minimum(
-            sizes, np.maximum(shares > 0, (batch_size * shares).astype(int))
-        )
-        return np.concatenate(
-            [
-                self._starts[i] + rng.choice(sizes[i], counts[i], replace=False)
-                for i in np.flatnonzero(counts)
-            ]
-        )
-
-
-class _StreamedRows(DaskRows):
-    """Rows that each pass computes anew. So small samples are fetched once."""
-
-    def _fits_here(self, n_rows: int) -> bool:
-        return n_rows * self.data.shape[1] <= _FETCHED_ENTRIES
-
-    @override
-    def take(self, numbers: np.ndarray) -> Rows:
-        rows = super().take(numbers)
-        return Rows(rows.gather(), self.workers) if self._fits_here(len(rows)) else rows
+        return np.concatenate(compute(*self._tasks(Rows.gather)))
 
     @override
     def batches(
         self, size: int, rng: np.random.Generator, without: Any = ()
     ) -> Iterator[Rows]:
-        pool_size = min(len(self), max(size, _FETCHED_ENTRIES // self.data.shape[1]))
+        most = _POOL_ENTRIES // self.data.shape[1]
+        if not self._is_fetched(min(size, len(self))):
+            while True:
+                yield self._draw(size, _CHUNKS_PER_BATCH, rng, without)
+        if len(self) <= most:
+            yield from self._fetched().batches(size, rng, without)
+        pool_size = _FIRST_POOL_BATCHES * size
         while True:
-            pool = self.take(
-                np.setdiff1d(rng.choice(len(self), pool_size, False), without)
-            )
-            yield from islice(pool.batches(size, rng), math.ceil(len(pool) / size))
+            pool_size = min(pool_size, most)
+            pool = self._draw(pool_size, _CHUNKS_PER_POOL, rng, without)._fetched()
+            n_batches = _PASSES_PER_POOL * math.ceil(len(pool) / size)
+            yield from islice(pool.batches(size, rng), n_batches)
+            pool_size *= 2
+
+    def _draw(
+        self, size: int, n_chunks: int, rng: np.random.Generator, without: Any
+    ) -> "DaskRows":
+        """Draw about `size` rows, from as few as `n_chunks` chunks if they suffice."""
+        n_filled = int(np.count_nonzero(sizes := np.diff(self._starts)))
+        shares = sizes / len(self)
+        if n_filled > (n_chunks := max(n_chunks, size * n_filled // len(self))):
+            # One from each equal stretch of the rows, so that sorted ones are mixed.
+            places = (np.arange(n_chunks) + rng.random(n_chunks)) * len(self) / n_chunks
+            shares = np.histogram(places, self._starts)[0] / n_chunks
+        counts = np.minimum(sizes, np.maximum(shares > 0, (size * shares).astype(int)))
+        numbers = [
+            self._starts[i] + rng.choice(sizes[i], counts[i], replace=False)
+            for i in np.flatnonzero(counts)
+        ]
+        return self._chosen(np.setdiff1d(np.concatenate(numbers), without))
 
 
 def _has_cluster() -> bool:

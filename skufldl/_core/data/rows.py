@@ -207,11 +207,11 @@ class Rows:
         return replace(self, keeps_sparse=is_kept)
 
     def cached(self) -> "Rows":
-        """Prepare every row once, unless they are too many, sparse or on disk."""
+        """Prepare every row once, unless they are too many, sparse or a whole file."""
         if on_host(self.data) and (
             sparse.issparse(self.data)
-            or _is_mapped(self.data)
-            or self.data.size > MAX_CACHED_ENTRIES
+            or (_is_mapped(self.data) and self.chosen is None)
+            or len(self) * self.width > MAX_CACHED_ENTRIES
         ):
             return self
         first = self.first()
@@ -237,16 +237,13 @@ class Rows:
     ) -> Iterator["Rows"]:
         """Yield nearly equal batches of at most `size`, pass after shuffled pass."""
         while True:
-            numbers = self._draw_pass(size, rng)
+            n_drawn = min(len(self), max(_PASS_ROWS, size))
+            numbers = rng.choice(len(self), n_drawn, replace=False)
             numbers = numbers[~np.isin(numbers, without)] if len(without) else numbers
             if len(numbers) == len(self) <= size:
                 yield self
             elif count := math.ceil(len(numbers) / size):
                 yield from map(self.take, np.array_split(numbers, count))
-
-    def _draw_pass(self, batch_size: int, rng: np.random.Generator) -> np.ndarray:
-        size = min(len(self), max(_PASS_ROWS, batch_size))
-        return rng.choice(len(self), size, replace=False)
 
     def take(self, numbers: np.ndarray) -> "Rows":
         """Return the rows with these numbers, in the data's order."""
