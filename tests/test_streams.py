@@ -102,12 +102,15 @@ def test_goes_on_from_fit_and_fit_forgets_the_stream(model, white_patches):
 
 def test_saving_midway_and_reusing_a_buffer_change_nothing(model, white_patches):
     batches, buffer = np.split(white_patches(6, 1500), 30), np.empty((50, 36), "f4")
-    other = clone(model)
+    saved, from_sparse = clone(model), clone(model)
     for batch in batches:
         buffer[:] = batch
         model.partial_fit(buffer)
-        other = pickle.loads(pickle.dumps(other.partial_fit(sparse.csr_array(batch))))
-    assert_array_equal(model.components_, other.components_)
+        saved = pickle.loads(pickle.dumps(saved.partial_fit(batch)))
+        from_sparse.partial_fit(sparse.csr_array(batch))
+    assert_array_equal(model.components_, saved.components_)
+    # Dense rows may be prepared all at once, and so round otherwise.
+    assert_allclose(model.components_, from_sparse.components_, atol=1e-6)
 
 
 @pytest.mark.parametrize("model", [*LEARNERS, ZCA()], ids=name_of)

@@ -42,6 +42,8 @@ from skufldl.autoencoders._defaults import PATCHES, auto_penalties, table_defaul
 _UNIT_INTERVAL_SLACK = 1e-6
 # The measured peak of training, in float32 arrays the size of `components_`.
 _MODEL_COPIES = 72
+# The sampling error of this many dense rows for each unit is far under any `tol`.
+_ROWS_PER_UNIT, _FEWEST_UNITS = 4096, 25
 
 
 def _in_unit_interval(moments: Moments) -> bool:
@@ -233,7 +235,10 @@ class SparseAutoencoder(Autoencoder):
         was_sigmoid = self._choose_output(
             request.moments, bool(start and not old_moments)
         )
-        rows, rng = request.standard_rows.cached(), options.rng
+        rows, rng = request.standard_rows, options.rng
+        if options.tol and self.fit_solver == "auto" and not rows.is_very_sparse:
+            rows = rows.sample(_ROWS_PER_UNIT * max(k, _FEWEST_UNITS), rng)
+        rows = rows.cached()
         axes = PrincipalAxes(rows.sample(SAMPLE_ROWS, rng).gather(), rng, k)
         self._settle_auto(request, axes, k)
         options = options._replace(tol=options.tol and self.tol_)

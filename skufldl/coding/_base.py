@@ -63,12 +63,18 @@ _MAX_DEFAULT_ATOMS = 256
 _MODEL_COPIES = 9
 # With this, a few passes over a few hundred rows or more come near to `fit`.
 _REPLAY = 13
+# In a longer stream, replay would fit the atoms to its latest rows.
+_REPLAYED_ROWS = 8192
 # Enough for every atom of a default dictionary to get some rows.
 _AUTO_BATCH_ROWS = 1024
 # An update costs more with each column, so rows as wide as text get larger batches.
 _COLUMNS_PER_BATCH_ROW, _MAX_BATCH_ROWS = 4, 16_384
 # Where rows are few, a pass has this many batches, but none below these two sizes.
 _BATCHES_PER_PASS, _MIN_BATCH_ROWS, _BATCH_ROWS_PER_ATOM = 4, 256, 8
+
+# Late in a long run, the rows seen matter and the updates do not. Fewer of those then
+# cost less and share better among threads, while a pass still has this many.
+_LONG_RUN_BATCH_ROWS, _LONG_RUN_BATCHES = 4096, 16
 
 
 class Coder(StreamingLearner):
@@ -142,7 +148,7 @@ class Coder(StreamingLearner):
     @override
     def _update_schedule(self) -> UpdateSchedule:
         size = _AUTO_BATCH_ROWS if self.batch_size == "auto" else int(self.batch_size)
-        return UpdateSchedule(size, _REPLAY)
+        return UpdateSchedule(size, _REPLAY, _REPLAYED_ROWS)
 
     @override
     def _fit(self, request: FitRequest) -> tuple[bool, dict[str, Any]]:
@@ -162,7 +168,9 @@ class Coder(StreamingLearner):
         penalty = self._penalty(n_atoms, self.alpha_).in_units_of(scale)
         strategy = with_recipe(self._strategy(penalty), self.fit_solver, decay)
         if atoms is None:
-            atoms = strategy.draw_atoms(rows, n_atoms, options.rng)
+            atoms = cast(strategy.draw_atoms(rows, n_atoms, options.rng), xp.float32)
+            if not request.is_partial:
+                strategy = strategy.from_scratch(rows, atoms, options)
         elif not decay:
             atoms = unit_rows(as_float64(atoms))
 
@@ -170,8 +178,9 @@ class Coder(StreamingLearner):
             atoms = cast(atoms, example.dtype)
             return {"components_": atoms if decay else unit_rows(atoms)}
 
+        batch_rows = self._batch_rows(n_atoms, request, strategy)
         atoms, converged, state = learn_dictionary(
-            rows, cast(atoms, xp.float32), strategy, self._batch_rows(n_atoms, request),
+            rows, cast(atoms, xp.float32), strategy, batch_rows,
             options.converting(attributes), state, request.n_seen,
         )  # fmt: skip
         self.__dict__.update(attributes(atoms))
@@ -180,13 +189,16 @@ class Coder(StreamingLearner):
     def _strategy(self, penalty: Penalty) -> Strategy:
         return Strategy(penalty)
 
-    def _batch_rows(self, n_atoms: int, request: FitRequest) -> int:
+    def _batch_rows(self, n_atoms: int, request: FitRequest, strategy: Strategy) -> int:
         most = self._update_schedule().batch_size
         if self.batch_size != "auto" or request.is_partial:
             return most
         most = max(
             most, min(request.rows.width // _COLUMNS_PER_BATCH_ROW, _MAX_BATCH_ROWS)
         )
+        if request.options.tol and not strategy.min_steps:
+            large = min(_BATCH_ROWS_PER_ATOM * n_atoms, _LONG_RUN_BATCH_ROWS)
+            most = max(most, min(large, len(request.rows) // _LONG_RUN_BATCHES))
         share = math.ceil(len(request.rows) / _BATCHES_PER_PASS)
         return min(most, max(share, _MIN_BATCH_ROWS, _BATCH_ROWS_PER_ATOM * n_atoms))
 

@@ -10,7 +10,8 @@ from skufldl._core.arrays import Array, as_float64, at_most, zero_missing
 from skufldl._core.coding.groups import Groups
 from skufldl._core.coding.learning import Strategy
 from skufldl._core.coding.non_negative import non_negative_strategy
-from skufldl._core.coding.penalties import GroupL2, Penalty
+from skufldl._core.coding.penalties import L0, GroupL2, Penalty
+from skufldl._core.coding.pursuit_training import PursuitStrategy
 from skufldl._core.data.moments import Moments
 from skufldl._core.data.rows import Rows
 from skufldl._core.data.stream import Stream
@@ -89,6 +90,7 @@ class SparseCoder(Coder):
     batch_size : int or "auto", default="auto"
         Rows in each mini-batch. "auto" takes 1,024, or as few as 256 where `fit` has
         few rows and few atoms. Beyond 4,096 columns `fit` takes a row for every four.
+        On many rows, a lasso `fit` with `tol` takes 8 for each atom, up to 4,096.
     transform_tol : float, default=1e-4
         Bound on each row's relative duality gap in `transform`. With NumPy input
         and ``epsilon=0``, codes are exact whatever it is.
@@ -278,7 +280,11 @@ class SparseCoder(Coder):
     @override
     def _strategy(self, penalty: Penalty) -> Strategy:
         if not self.positive_dict:
-            return Strategy(penalty)
+            return (
+                PursuitStrategy(penalty)
+                if isinstance(penalty, L0)
+                else Strategy(penalty)
+            )
         is_sparse = self._problem.is_pursuit or np.any(self.alpha_)
         return non_negative_strategy(penalty, is_factorisation=not is_sparse)
 

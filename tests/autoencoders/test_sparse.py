@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 from references import autoencoder_terms, edge_likeness
 from scipy.optimize import minimize
-from sklearn.datasets import make_classification
+from sklearn.datasets import make_blobs, make_classification
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.preprocessing import scale
 
@@ -181,3 +181,12 @@ def test_patches_are_told_from_tables(white_patches, digits):
     assert {kind(raw), kind(white_patches(8, 2000))} == {"patches"}
     table = make_classification(2000, 36, random_state=0)[0]
     assert {kind(table), kind(digits[0]), kind(scale(digits[0]))} == {"tables"}
+
+
+def test_sample_of_very_many_sorted_rows_stands_for_them_all():
+    X, _ = make_blobs(300_000, 4, centers=4, shuffle=False, random_state=0)
+    X = X.astype(np.float32)
+    model = SparseAutoencoder(4, tuned_for="patches", random_state=0).fit(X)
+    from_sample = model.objective(X).total
+    model.set_params(tol=0, max_iter=10, warm_start=True).fit(X)
+    assert from_sample < 1.01 * model.objective(X).total

@@ -56,10 +56,11 @@ def test_events_are_those_of_the_written_out_lasso(length, positive):
     assert_allclose(dense_codes(model, x).ravel(), expected, atol=1e-3)
 
 
+@pytest.mark.parametrize("rank_one", [False, True])
 @pytest.mark.parametrize("gaps", ["none", "scattered", "long"])
-def test_long_recording_has_a_small_duality_gap(gaps):
+def test_long_recording_has_a_small_duality_gap(gaps, rank_one):
     rng = np.random.default_rng(0)
-    (x,), atoms = planted(rng, n_channels=2, length=40, shape=(1, 13_000))
+    (x,), atoms = planted(rng, 5, 3, 40, (1, 13_000), rank_one)
     x[rng.random(x.shape) < 0.2 * (gaps == "scattered")] = np.nan
     if gaps == "long":
         x[:, 4000:4200] = x[0, 9000:] = np.nan

@@ -4,6 +4,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from references import awkward_dictionary, edge_likeness, lasso_violation, planted, unit
 from scipy import sparse
 from scipy.optimize import nnls
+from sklearn.base import clone
 from sklearn.decomposition import sparse_encode
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import orthogonal_mp
@@ -269,3 +270,14 @@ def test_nearly_dependent_atoms_never_make_a_row_worse(settings, dtype):
     X = 100 * np.r_[rng.normal(size=(9, 64)), rng.normal(size=(9, 3)) @ D[[3, 20, 41]]]
     errors = np.linalg.norm(X - codes_for(X.astype(dtype), D, **settings) @ D, axis=1)
     assert (errors < np.repeat([0.9, 1e-3], 9) * np.linalg.norm(X, axis=1)).all()
+
+
+def test_pursuit_learns_better_atoms_by_starting_from_lasso_codes(white_patches):
+    X, held_out = white_patches(6, 10_000), white_patches(6, 3000, seed=1)
+    model = SparseCoder(100, n_nonzero_coefs=6, max_iter=100, tol=0, random_state=0)
+    start = clone(model).set_params(max_iter=0).fit(X).components_
+    # Given atoms are trained on the pursuit's codes throughout.
+    plain = clone(model).set_params(dict_init=start, center=True).fit(X)
+    assert (
+        model.fit(X).objective(held_out).total < 0.98 * plain.objective(held_out).total
+    )

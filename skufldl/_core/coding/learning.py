@@ -33,8 +33,8 @@ from skufldl._core.data.threads import Workers
 from skufldl._core.minibatch import MiniBatchTrainer
 from skufldl._core.objective import FitOptions, Objective
 
-# Enough rows to judge progress by.
-_MONITOR_ROWS = 2048
+# Enough rows to judge progress by, and enough to spare those.
+_MONITOR_ROWS, _ROWS_TO_HOLD_OUT = 2048, 20_000
 # Learning seldom settles sooner.
 _TYPICAL_STEPS = 100
 # On patches, a map's objective stalls now and then until the first, while its order
@@ -71,10 +71,21 @@ class Strategy:
     update: Update = RUNNING_SUMS
     draw_atoms: Callable[[Rows, int, np.random.Generator], Array] = atoms_from_rows
 
+    # Whether progress is judged by rows that are not learned from, if rows are many.
+    holds_out = False
+
     @property
     def min_steps(self) -> int:
         """How many updates come before progress is first scored."""
         return _STEPS_TO_ORDER if self.penalty.attracts_atoms else 0
+
+    def from_scratch(self, rows: Rows, atoms: Array, options: FitOptions) -> "Strategy":
+        """Return the strategy for a whole fit that starts from these drawn atoms."""
+        return self
+
+    def memory_factor(self, step: int) -> float:
+        """Return how much longer than usual a batch is remembered."""
+        return 1
 
     def is_complete_after(self, n_steps: int) -> bool:
         """Tell whether a run of this length needs no sign that it has converged."""
@@ -122,9 +133,15 @@ def learn_dictionary(
         start = unit_rows(at_least(start, 0.0))
     horizon = min(n_seen or len(rows), _HORIZON_PER_ATOM * n_atoms + _MONITOR_ROWS)
     rows = rows.for_visits(min(options.max_iter, _TYPICAL_STEPS) * batch_size)
-    monitor = rows.sample(_MONITOR_ROWS, rng) if options.tol else rows
+    monitor, held_out = rows, np.arange(0)
+    if options.tol and len(rows) > _MONITOR_ROWS:
+        monitor = rows.take(chosen := rng.choice(len(rows), _MONITOR_ROWS, False))
+        if strategy.holds_out and len(rows) >= _ROWS_TO_HOLD_OUT:
+            held_out = chosen
     trainer = _Trainer(start, state or {}, strategy, horizon, rng)
-    settled = trainer.train(rows, monitor, batch_size, options, (), strategy.min_steps)
+    settled = trainer.train(
+        rows, monitor, batch_size, options, held_out, strategy.min_steps
+    )
     names = "dictionary", "memory", "dead"
     return LearnedDictionary(
         trainer.average,
@@ -178,7 +195,8 @@ class _Trainer(MiniBatchTrainer[Array]):
         error, penalty, *sums = batch.reduce(
             partial(strategy.statistics, before, self.n_steps)
         )
-        statistics = Statistics(m, min(1.0, m / self._horizon), *sums)
+        share = min(1.0, m / self._horizon) / strategy.memory_factor(self.n_steps)
+        statistics = Statistics(m, share, *sums)
         self.n_steps += 1
         self.dictionary = strategy.update.apply(
             before, statistics, self.n_steps, self.memory, batch.workers

@@ -16,21 +16,26 @@ from skufldl._core.data.rows import Rows
 _BUFFER_ROWS = 4096
 # A start from fewer rows than this is made again when their number has doubled.
 _ROWS_FOR_FINAL_START = 1024
+# Each start of training has a cost, so this share of the rows may wait for the next.
+_WAITING_SHARE = 1 / 16
 NEVER = sys.maxsize
 
 
 class UpdateSchedule(NamedTuple):
     """After `n` rows, ``n / batch_size + replay * cbrt(n)`` updates have been made.
 
-    The second term revisits recent rows, so that a short stream converges too.
+    The second term revisits recent rows, so that a short stream converges too. It
+    stops growing at `replayed_rows`.
     """
 
     batch_size: int
     replay: float
+    replayed_rows: float = math.inf
 
     def n_updates(self, n_rows: int) -> int:
         """Return how many updates are due once that many rows have been seen."""
-        return math.ceil(n_rows / self.batch_size + self.replay * math.cbrt(n_rows))
+        n_replays = self.replay * math.cbrt(min(n_rows, self.replayed_rows))
+        return math.ceil(n_rows / self.batch_size + n_replays)
 
 
 class DueUpdates(NamedTuple):
@@ -94,7 +99,11 @@ class Stream:
         else:
             self.buffer = [*self.buffer, rows.copy()]
             n_buffered = sum(part.shape[0] for part in self.buffer)
-            if not n_updates or n_buffered < min(self.n_seen // 2, schedule.batch_size):
+            is_early = self.n_seen - self.n_learned < min(
+                _WAITING_SHARE * self.n_seen, capacity - len(rows)
+            )
+            is_short = n_buffered < min(self.n_seen // 2, schedule.batch_size)
+            if not n_updates or is_early or is_short:
                 return None
             recent = stack_rows(self.buffer)
             self.buffer = [recent[-min(capacity, n_buffered) :, :]]

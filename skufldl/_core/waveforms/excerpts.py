@@ -51,7 +51,7 @@ def _draw_excerpts(
     # An event that a cut divides may hang over the end, into a gap.
     before, after = length // 2 * np.array([ranks > 0, ranks < counts - 1])
     ends = np.cumsum(before + stops - starts + after)
-    pieces = np.zeros(min(len(ends), ends.searchsorted(room) + 1), PIECE)
+    pieces = np.zeros(min(len(ends), int(ends.searchsorted(room)) + 1), PIECE)
     pieces["stop"] = pieces["last"] = ends[: len(pieces)]
     for name in "start", "first", "place":
         pieces[name][1:] = pieces["stop"][:-1]
@@ -95,7 +95,7 @@ def sample_excerpts(
     if (is_artefact := _find_artefacts(norms)).any():
         is_hidden = is_artefact.repeat(length)[: values.shape[1]]
         values[:, is_hidden], is_known[:, is_hidden] = 0, False
-    n_known = max(1, np.count_nonzero(is_known))
+    n_known = max(1, int(np.count_nonzero(is_known)))
     deviation = float(np.linalg.norm(norms[~is_artefact]) / np.sqrt(n_known)) or 1.0
     scaled = np.multiply(values, 1 / deviation, out=np.empty_like(values, np.float32))
     return Excerpts(Packed(scaled, is_known), pieces), peak * deviation
