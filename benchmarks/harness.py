@@ -2,6 +2,7 @@
 
 import math
 import time
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ class Result(NamedTuple):
     our_seconds: float  # Infinite if we never reached the peer's quality.
     quality: str
     curves: tuple = ()  # Pairs of a contestant's name and its points.
+    is_bound: bool = False  # Whether the peer was stopped short of our quality.
 
     @property
     def ratio(self):
@@ -101,6 +103,15 @@ class Snapshots:
 
 def time_to(goal, points):
     return next((seconds for seconds, loss in points if loss <= goal), math.inf)
+
+
+def time_between(goal, points):
+    """Do as `time_to` does, but interpolate, in log time, between sparse points."""
+    for early, late in pairwise(points):
+        if late.loss <= goal < early.loss < math.inf:
+            share = (early.loss - goal) / (early.loss - late.loss)
+            return early.seconds * (late.seconds / early.seconds) ** share
+    return time_to(goal, points)
 
 
 def finish(case, peer, theirs, ours, goal):

@@ -5,7 +5,15 @@ from functools import partial
 from typing import NamedTuple
 
 from benchmarks.inputs import Case
-from benchmarks.races import autoencoder, coding, convolution, nmf, topk, topographic
+from benchmarks.races import (
+    autoencoder,
+    coding,
+    convolution,
+    defaults,
+    nmf,
+    topk,
+    topographic,
+)
 
 
 class Heat(NamedTuple):
@@ -121,7 +129,34 @@ MORE_LATENTS = [
 
 TINY = Case(PATCHES, 200, 36, 3, budget=4)
 TINY_DIGITS = Case("small digits", 200, 8, 3, budget=4)
+DEFAULT_FITS = [
+    Heat(
+        defaults.sparse_autoencoder,
+        10,
+        [
+            Case(PATCHES, 10_000, 25),
+            Case(COLOUR, 20_000, 100),
+            Case("MNIST", 10_000, 196),
+        ],
+    ),
+    Heat(
+        defaults.dictionary,
+        10,
+        [
+            Case(PATCHES, 100_000, 256),
+            Case(LARGE_PATCHES, 100_000, 512),
+            Case(FASHION, 20_000, 256),
+        ],
+    ),
+    Heat(defaults.topographic_map, 10, [Case(PATCHES, 20_000, 121)]),
+    Heat(
+        defaults.topk_autoencoder,
+        4,
+        [Case(PICTURES, 55_000, 1024, 8), Case(WORDS, 20_000, 512, 16)],
+    ),
+]
 JOBS = {
+    "defaults": Job(DEFAULT_FITS, Case(PATCHES, 200, 36, 3, budget=1)),
     "autoencoder": Job(
         [Heat(autoencoder.fit, 25, EXERCISES), Heat(autoencoder.fit, 3, AUTOENCODERS)],
         TINY._replace(setting=EXERCISES[0].setting),
@@ -172,18 +207,13 @@ JOBS = {
         [
             Heat(topographic.fit, 100, MAPS),
             Heat(topographic.fit, 20, MORE_MAPS),
-            Heat(
-                topographic.fit_against_spams,
-                None,
-                [Case(PATCHES, 20_000, 49, budget=60)],
-            ),
         ],
         TINY,
         "Held-out order",
     ),
     "map-codes": Job(
         [
-            Heat(topographic.transform, 20, POOLED),
+            Heat(topographic.transform, 15, POOLED),
             Heat(topographic.transform, 5, MORE_POOLED),
         ],
         TINY,

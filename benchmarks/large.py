@@ -14,11 +14,10 @@ import cloudpickle
 import dask.array as da
 import numpy as np
 import psutil
-from dask import config
 from distributed import Client, LocalCluster, wait
 from sklearn.base import clone
 
-from benchmarks.harness import timed
+from benchmarks.harness import Ladder, fitting, time_between, timed
 from benchmarks.inputs import white_patches
 from skufldl import (
     ZCA,
@@ -80,10 +79,10 @@ def memory_map():
 
 
 def stream(data):
-    digits = np.load(data / "mnist.npz")["X_train"][:25_000] / np.float32(255)
+    digits = np.load(data / "mnist.npz")["X_train"][:15_000] / np.float32(255)
     patches = np.random.default_rng(0).permutation(white_patches(8, 55_000))
-    words = np.load(data / "wordnet-minilm.npz")["X"]
-    print("| Model | Rows | 1 pass | 3 passes | 5 passes | Time a pass | `fit` |")
+    words = np.load(data / "wordnet-minilm.npz")["X"][:55_000]
+    print("| Model | Rows | 1, 3, 5 passes | Their time | `fit` to the same | Ratio |")
     for model, rows in [
         (SparseAutoencoder(196, sparsity_target=0.1, tuned_for="patches"), digits),
         (SparseCoder(256), patches),
@@ -91,16 +90,24 @@ def stream(data):
         (TopKAutoencoder(1024, n_nonzero_coefs=8), words),
     ]:
         held_out, X = np.split(rows, [5000])
-        whole, fit_seconds = timed(clone(model.set_params(random_state=0)).fit, X)
+        whole = clone(model.set_params(random_state=0)).fit(X)
         rng, ratios, seconds = np.random.default_rng(0), [], 0
         for _ in range(5):
             for batch in np.array_split(rng.permutation(X), len(X) // 256):
                 seconds += timed(model.partial_fit, batch)[1]
             ratios.append(model.objective(held_out)[0] / whole.objective(held_out)[0])
+        goal = model.objective(held_out).total
+        points = Ladder(24, 1.4).climb(
+            fitting(clone(model).set_params(tol=0), X),
+            lambda fit, rows=held_out: fit.objective(rows).total,
+            goal,
+            patience=seconds,
+        )
+        fit_seconds = time_between(goal, points)
         print(
             f"| `{model!r}` | {len(X):,} |",
-            *(f"{ratio:.3f} |" for ratio in ratios[::2]),
-            f"{seconds / 5:.1f} s | {fit_seconds:.1f} s |",
+            ", ".join(f"{ratio:.3f}" for ratio in ratios[::2]),
+            f"| {seconds:.1f} s | {fit_seconds:.1f} s | {seconds / fit_seconds:.1f} |",
             flush=True,
         )
 
@@ -118,8 +125,8 @@ def traffic(model, X):
         return result
 
     with mock.patch.object(dask_rows.DaskRows, "reduce", reduce):
-        clone(model).set_params(max_iter=2).fit(X)
-    return max(sent), max(received)
+        clone(model).set_params(max_iter=2, tol=0).fit(X)
+    return max(sent, default=0), max(received, default=0)
 
 
 def dask():
@@ -129,14 +136,12 @@ def dask():
     models = [
         SparseAutoencoder(100, max_iter=8, **short),
         SparseCoder(512, **large),
-        TopographicSparseCoder(256, **large),
-        TopKAutoencoder(1024, **large),
-        SparseCoder(512, max_iter=50, **short),
+        SparseCoder(512, random_state=0),
+        TopographicSparseCoder(121, random_state=0),
+        TopKAutoencoder(256, max_iter=1000, **short),
     ]
     options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
     options["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}
-    # Dask's own setting makes the workers fetch every temporary array from the kernel.
-    config.set({"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None})
     with LocalCluster(n_workers=2, **options) as workers, Client(workers) as client:
         futures = client.scatter(np.split(X, 8))
         chunks = [
@@ -146,7 +151,7 @@ def dask():
         print("| Job | Two threads | Two workers | Ratio | Objective | Out | Back |")
         for model in models:
             out, back = traffic(model, chunked)
-            clone(model).set_params(max_iter=2).fit(X[:5000])
+            clone(model).set_params(max_iter=2, tol=0).fit(X[:5000])
             (here, local), (there, remote) = (
                 timed(clone(model).fit, rows) for rows in (X, chunked)
             )
@@ -157,8 +162,9 @@ def dask():
                 f"{back / 1e6:.1f} MB |",
                 flush=True,
             )
-        local = timed(here.transform, X)[1]
-        remote = timed(lambda: wait(here.transform(chunked).persist()))[1]
+        coder = clone(models[1]).fit(X)
+        local = timed(coder.transform, X)[1]
+        remote = timed(lambda: wait(coder.transform(chunked).persist()))[1]
         print(
             f"| Its `transform` | {local:.3g} s | {remote:.3g} s | "
             f"{remote / local:.2f} |"

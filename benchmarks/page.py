@@ -42,7 +42,7 @@ def race_rows(results, goal):
             key=lambda result: result.ratio,
         )
         middle, wanted = own[len(own) // 2], goal[name] if goal and name else goal
-        shown = ratio(middle.ratio)
+        shown = "over " * middle.is_bound + ratio(middle.ratio)
         shown = f"**{shown}**" if middle.ratio < (wanted or 0) else shown
         if len(own) > 1:
             shown += f" ({ratio(own[0].ratio)} to {ratio(own[-1].ratio)})"

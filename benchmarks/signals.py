@@ -23,7 +23,13 @@ from sklearn.preprocessing import StandardScaler
 from benchmarks.harness import Ladder, Point, fitting, steadily_timed, time_to, timed
 from benchmarks.page import duration, header, ratio, row, write_sections
 from benchmarks.planted_signals import matches, planted
-from skufldl import ConvolutionalFeatures, ConvolutionalSparseCoder
+from skufldl import (
+    ZCA,
+    ConvolutionalFeatures,
+    ConvolutionalSparseCoder,
+    SparseCoder,
+    ThresholdEncoder,
+)
 
 PAGE = Path(__file__).parents[1] / "docs" / "signals.md"
 # A contestant has arrived when it is within this share of the objective to reach.
@@ -217,15 +223,16 @@ def labelled_series():
 
 
 def window_features(n_channels, n_times):
-    settings = {
-        "n_components": 100,
-        "pool_grid": (1, 2),
-        "n_patches": 5000,
-        "random_state": 0,
-    }
-    sizes = [(n_channels, int(n)) for n in np.geomspace(5, n_times // 3, 4)]
+    settings = {"pool_grid": (1, 2), "pool_overlap": 0.5, "power": 0.5}
+    settings |= {"n_patches": 3000, "random_state": 0}
+    atoms = SparseCoder(100, max_iter=30, tol=0)
+    levels = make_pipeline(ZCA(), ThresholdEncoder(atoms, threshold=0))
     return make_union(
-        *(ConvolutionalFeatures(patch_size=size, **settings) for size in sizes)
+        *(
+            ConvolutionalFeatures(**kind, patch_size=(n_channels, int(n)), **settings)
+            for n in np.geomspace(5, n_times // 3, 4)
+            for kind in ({"n_components": 100}, {"encoder": levels})
+        )
     )
 
 

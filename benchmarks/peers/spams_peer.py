@@ -63,26 +63,3 @@ def fit_dictionary(
         verbose=False,
         **({} if memory is None else {"modeParam": 2, "rho": memory}),
     ).T
-
-
-def fit_structured(X, V, alpha, n_steps):
-    """Learn under the sum of each group's largest entry, its only overlapping norm."""
-    graph = {
-        "eta_g": np.ones(len(V), np.float32),
-        "groups": sparse.csc_matrix(V.shape, dtype=bool),
-        "groups_var": sparse.csc_matrix(V > 0),
-    }
-    return spams.structTrainDL(
-        _columns(X),
-        K=len(V),
-        graph=graph,
-        regul="graph",
-        lambda1=alpha,
-        tol=1e-2,
-        iter=n_steps,
-        batchsize=128,
-        modeParam=2,
-        rho=0.8,
-        numThreads=cpu_count(),
-        verbose=False,
-    ).T

@@ -27,7 +27,7 @@ ADAM_SETTINGS = (256, 0.003), (256, 0.03), (1024, 0.01), (1024, 0.1)  # Batch an
 SLACK = 1e-3
 
 
-def _rows(case, folder, seed):
+def rows_for(case, folder, seed):
     X, held_out = case.rows(folder, seed)
     if case.source == "8x8 patches":
         return map(PatchScaler().fit(X).transform, (X, held_out))
@@ -37,7 +37,7 @@ def _rows(case, folder, seed):
     return X, held_out
 
 
-def _initial_weights(case, data, problem, seed):
+def initial_weights(case, data, problem, seed):
     """Start as the exercises do. On other data, start the biases at rest too."""
     W1, b1, W2, b2 = ufldl.initial_weights(data.shape[1], case.k, seed)
     if case.setting is None:
@@ -78,7 +78,7 @@ def _tune_adam(start, loss, seconds):
     return trials[min(trials)]
 
 
-def _problem(model):
+def problem_of(model):
     return pytorch.AutoencoderProblem(
         model.sparsity_target_,
         model.sparsity_weight_,
@@ -93,14 +93,14 @@ def fit(case, folder, seeds):
     pytorch.use_fastest_products()
     ladder, peer = Ladder(6), LBFGS
     for seed in seeds:
-        X, held_out = _rows(case, folder, seed)
+        X, held_out = rows_for(case, folder, seed)
         model = SparseAutoencoder(
             case.k, **_settings(case), tuned_for="patches", tol=0, random_state=seed
         )
-        problem = _problem(model.set_params(max_iter=1).fit(X))
+        problem = problem_of(model.set_params(max_iter=1).fit(X))
         loss = partial(scoring.autoencoder_cost, X=held_out, problem=problem)
         data = torch.from_numpy(scoring.dense(X, np.float32))
-        start = data, _initial_weights(case, data, problem, seed), problem
+        start = data, initial_weights(case, data, problem, seed), problem
 
         curves = {}
         if peer == LBFGS:
@@ -130,7 +130,7 @@ def cost_function(case, folder, seeds):
     """Time one value and gradient."""
     peers = {"Row-by-row loop": ufldl.looped_cost, "Plain NumPy": ufldl.vectorised_cost}
     for seed in seeds:
-        X, _ = _rows(case, folder, seed)
+        X, _ = rows_for(case, folder, seed)
         weights = ufldl.initial_weights(X.shape[1], case.k, seed)
         flat = np.concatenate([part.ravel() for part in weights])
         (value, _), seconds = steadily_timed(

@@ -137,7 +137,7 @@ def dictionary(case, folder, seeds, with_defaults=False, positive=False):
         model = learner(case.k, positive, alpha=alpha, random_state=seed)
         finals = {}
         if seed == seeds[0]:
-            trials = {each: peer(each, case.budget) for each in _settings_for(case)}
+            trials = {each: peer(each, case.budget) for each in settings_for(case)}
             best = min(trials, key=lambda each: trials[each].loss)
             peers["SPAMS, tuned"], finals[best] = best, trials[best]
         for name, settings in peers.items():
@@ -156,6 +156,6 @@ def dictionary(case, folder, seeds, with_defaults=False, positive=False):
             yield finish(label, name, theirs, ours, theirs[-1].loss)
 
 
-def _settings_for(case):
+def settings_for(case):
     """Leave out batches so small that SPAMS would do little but update its atoms."""
     return [each for each in SPAMS_SETTINGS if each[0] >= case.k / 4]

@@ -15,6 +15,14 @@ from skufldl import TopKAutoencoder
 SETTINGS = {(0.01, 1024): 1, (0.02, 1024): 1, (0.01, 256): 0.6}
 
 
+def faster_network(data, k, count):
+    def seconds(name):
+        settings = data[:4096], k, count, 1, 0.01, 1024, peer.NETWORKS[name]
+        return min(timed(peer.fit, *settings)[1] for _ in range(2))
+
+    return min(peer.NETWORKS, key=seconds)
+
+
 def fit(case, folder, seeds):
     """Race to the variance that the peer explains after `case.budget` epochs."""
     pytorch.use_fastest_products()
@@ -33,11 +41,7 @@ def fit(case, folder, seeds):
             return Point(seconds, -scoring.explained_variance(test, rebuild(test)))
 
         if ladder is None:
-            seconds = {
-                name: min(run(name, 1, (0.01, 1024), data[:4096]) for _ in range(2))
-                for name in peer.NETWORKS
-            }
-            network = min(seconds, key=seconds.get)
+            network = faster_network(data, k, count)
             trials = {
                 each: run(network, math.ceil(case.budget * share), each)
                 for each, share in SETTINGS.items()

@@ -1,7 +1,8 @@
-"""`TopographicSparseCoder` against the UFLDL recipe, SciPy's optimisers and SPAMS."""
+"""`TopographicSparseCoder` against the UFLDL recipe and SciPy's optimisers."""
 
 import math
 import warnings
+from copy import copy
 from functools import partial
 
 import numpy as np
@@ -9,7 +10,6 @@ import numpy as np
 from benchmarks import scoring
 from benchmarks.harness import (
     Ladder,
-    Point,
     Result,
     Snapshots,
     finish,
@@ -17,16 +17,14 @@ from benchmarks.harness import (
     steadily_timed,
     timed,
 )
-from benchmarks.page import duration
-from benchmarks.peers import spams_peer, ufldl
+from benchmarks.peers import ufldl
 from skufldl import TopographicSparseCoder
 
 EPSILON, ACCURACY = 1e-5, 1e-4
 _EXPLAINED_ROWS = 500
-SPAMS_ALPHAS = 0.1, 0.2
 
 
-def _rows(case, folder, seed):
+def rows_for(case, folder, seed):
     """Return rows of mean 0 and variance 0.1, which the recipe's settings assume."""
     X, held_out = (scoring.dense(part, case.dtype) for part in case.rows(folder, seed))
     mean = X.mean(axis=0)
@@ -44,7 +42,7 @@ def _faithful_alpha(case, X, held_out, explained):
     return model.alpha_
 
 
-def _race_to_order(case, X, held_out, seed, ladder, theirs, explained=0.0):
+def _race_to_order(case, X, held_out, seed, ladder, theirs, explained):
     """Climb to the peer's last order, with a model that explains at least as much."""
     some = held_out[:_EXPLAINED_ROWS]
 
@@ -81,26 +79,10 @@ def _follow_recipe(X, held_out, V, seed, n_batches):
 def fit(case, folder, seeds):
     V, ladder = ufldl.torus_groups(math.isqrt(case.k)), Ladder(4)
     for seed in seeds:
-        X, held_out = _rows(case, folder, seed)
+        X, held_out = rows_for(case, folder, seed)
         bar, theirs = _follow_recipe(X, held_out, V, seed, case.budget)
         ours = _race_to_order(case, X, held_out, seed, ladder, theirs, bar)
         yield finish(case.label(X), "UFLDL recipe", theirs, ours, theirs[-1].loss)
-
-
-def fit_against_spams(case, folder, seeds):
-    V, ladder = ufldl.torus_groups(math.isqrt(case.k)), Ladder(4)
-    alphas = SPAMS_ALPHAS
-    for seed in seeds:
-        X, held_out = _rows(case, folder, seed)
-        trials = {}
-        for alpha in alphas:
-            D, seconds = timed(spams_peer.fit_structured, X, V, alpha, case.budget)
-            trials[alpha] = Point(seconds, -scoring.order(held_out, D))
-        alphas = [min(trials, key=lambda alpha: trials[alpha].loss)]
-        theirs = [trials[alphas[0]]]
-        ours = _race_to_order(case, X, held_out, seed, ladder, theirs)
-        peer = "SPAMS `structTrainDL`"
-        yield finish(case.label(X), peer, theirs, ours, theirs[-1].loss)
 
 
 def _solve_by_scipy(X, goals, D, V, alpha, method):
@@ -126,7 +108,7 @@ def transform(case, folder, seeds):
     """Race to within `ACCURACY` of the optimum of the recipe's smoothed objective."""
     V, methods = ufldl.torus_groups(math.isqrt(case.k)), ["CG", "L-BFGS-B"]
     for seed in seeds:
-        X, held_out = _rows(case, folder, seed)
+        X, held_out = rows_for(case, folder, seed)
         model = TopographicSparseCoder(case.k, epsilon=EPSILON, center=False, tol=0)
         with warnings.catch_warnings(action="ignore"):
             model.set_params(max_iter=100, random_state=seed).fit(held_out)
@@ -134,15 +116,9 @@ def transform(case, folder, seeds):
         cost = partial(scoring.coding_cost, D=D, alpha=alpha, V=V, epsilon=EPSILON)
         best = model.set_params(transform_tol=ACCURACY / 100).transform(X)
         goal = (1 + ACCURACY) * scoring.coding_costs(X, best, D, alpha, V, EPSILON)
-        # The tolerance bounds each row's error, and most lie far inside it.
-        for tolerance in ACCURACY * 3.0 ** np.arange(6, -1, -1):
-            model.set_params(transform_tol=tolerance)
-            if cost(X, codes := model.transform(X)) <= goal.mean():
-                break
-        seconds = steadily_timed(model.transform, X)[1]
-        by_default = steadily_timed(
-            model.set_params(transform_tol=ACCURACY).transform, X
-        )
+        model.set_params(transform_tol=ACCURACY)
+        # A copy has no cached eigenbasis.
+        codes, seconds = steadily_timed(lambda X=X, fit=model: copy(fit).transform(X))
         trials = {
             method: timed(_by_scipy, X, goal, D, V, alpha, method) for method in methods
         }
@@ -154,5 +130,5 @@ def transform(case, folder, seeds):
             f"SciPy {method}",
             peer_seconds,
             seconds if excess[1] <= ACCURACY else np.inf,
-            "{:.0e}, {:.0e}; by default {}".format(*excess, duration(by_default[1])),
+            "{:.0e}, {:.0e}".format(*excess),
         )
