@@ -1,4 +1,4 @@
-"""Time skufldl and its peers, and write the performance page's tables and plots."""
+"""Time skufldl and its peers, and write the manual's tables and plots."""
 
 import argparse
 import shutil
@@ -9,7 +9,7 @@ from benchmarks import page
 from benchmarks.checks import CHECKS
 from benchmarks.jobs import JOBS, Heat
 
-PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
+RESULTS = Path(__file__).parents[1] / "docs" / "results"
 
 
 def run_job(name, options):
@@ -26,8 +26,8 @@ def run_job(name, options):
             if heat is heats[0]:
                 plotted.append(results[: len(results) // options.seeds])
     if job.quality:
-        picture = f"performance-{name}.png"
-        page.plot(plotted, job.quality, options.page.with_name(picture))
+        picture = f"{name}.png"
+        page.plot(plotted, job.quality, options.folder / picture)
         yield from ("", f"![{job.quality} against time]({picture})")
 
 
@@ -38,15 +38,16 @@ def main():
     add("jobs", nargs="*", default=names, help=f"any of {', '.join(names)}")
     source = parser.add_mutually_exclusive_group(required=True).add_argument
     source("--data", type=Path, help="the folder of data files")
-    source("--quick", action="store_true", help="try tiny cases on a copy of the page")
+    source("--quick", action="store_true", help="try tiny cases on a copy of the pages")
     add("--seeds", type=int, default=3)
     options = parser.parse_args()
     if unknown := set(options.jobs) - set(names):
         parser.error(f"there is no job named {unknown.pop()!r}")
     with tempfile.TemporaryDirectory() as folder:
-        options.page = PAGE
+        options.folder = RESULTS
         if options.quick:
-            options.page, options.seeds = Path(shutil.copy(PAGE, folder)), 1
+            options.folder = Path(shutil.copytree(RESULTS, f"{folder}/results"))
+            options.seeds = 1
         for name in options.jobs:
             lines = []
             for line in (
@@ -54,7 +55,8 @@ def main():
             ):
                 print(line, flush=True)
                 lines.append(line)
-            page.replace_section(options.page, name, lines)
+            file = "races.md" if name in JOBS else "costs.md"
+            page.replace_section(options.folder / file, name, lines)
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ from benchmarks.worlds import World
 from skufldl import TopKAutoencoder
 from skufldl.interop import to_torch
 
-PAGE = Path(__file__).parents[1] / "docs" / "true-features.md"
+PAGE = Path(__file__).parents[1] / "docs/results/features.md"
 BOTH = {"selection": "batch", "nested": "auto"}
 # The published protocol keeps 25 latents where 34 features are active.
 COUNT_PER_ACTIVE = 25 / 34

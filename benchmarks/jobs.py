@@ -144,7 +144,7 @@ DEFAULT_FITS = [
         10,
         [
             Case(PATCHES, 100_000, 256),
-            Case(LARGE_PATCHES, 100_000, 512),
+            Case(COLOUR, 20_000, 100),
             Case(FASHION, 20_000, 256),
         ],
     ),

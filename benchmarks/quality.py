@@ -27,7 +27,7 @@ import skufldl as sk
 from benchmarks import page
 from benchmarks.harness import timed
 
-PAGE = Path(__file__).parents[1] / "docs" / "quality.md"
+PAGE = Path(__file__).parents[1] / "docs/results/tables.md"
 # Defaults were tuned on these. The other tables are held out.
 TUNING = {"Satellite", "Vehicle", "Ionosphere", "Glass", "Shuttle", "spam", "iris"}
 MAX_ROWS, FEW_LABELS, MISSING_SHARE, ANOMALY_SHARE = 3000, 50, 0.2, 0.05
@@ -50,7 +50,7 @@ STEPS = {
         Nystroem(n_components=400),
         StandardScaler(),
     ],
-    "[The recommended pipeline](tables.md), with 400 features": [
+    "[The recommended pipeline](../tables.md), with 400 features": [
         sk.ZCA(epsilon=1),
         sk.ThresholdEncoder(sk.SparseCoder(200)),
     ],

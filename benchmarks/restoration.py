@@ -1,4 +1,4 @@
-"""`denoise` and `inpaint` against `bm3d` and scikit-image, for docs/restoration.md.
+"""`denoise` and `inpaint` against `bm3d` and scikit-image.
 
     python -m benchmarks.restoration [--data FOLDER] [SECTION ...]
 
@@ -24,7 +24,7 @@ from benchmarks.harness import timed
 from benchmarks.page import duration, header, ratio, row, write_sections
 from skufldl.image import denoise, inpaint
 
-PAGE = Path(__file__).parents[1] / "docs" / "restoration.md"
+PAGE = Path(__file__).parents[1] / "docs/results/images.md"
 RACE_COLUMNS = "Ours", "Gain (range)", "Its time", "Ours", "Ratio"
 
 
@@ -217,7 +217,7 @@ def picture(data):
     figure.savefig(
         PAGE.with_suffix(".jpg"), dpi=110, pil_kwargs={"quality": 95, "subsampling": 0}
     )
-    yield "![Two noisy photographs, denoised by bm3d and by us](restoration.jpg)"
+    yield "![Two noisy photographs, denoised by bm3d and by us](images.jpg)"
 
 
 SECTIONS = {

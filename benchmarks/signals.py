@@ -1,4 +1,4 @@
-"""`ConvolutionalSparseCoder` against alphacsc and SPORCO, for docs/signals.md.
+"""`ConvolutionalSparseCoder` against alphacsc and SPORCO.
 
     python -m benchmarks.signals --record PATH --peers PYTHON [SECTION ...]
 
@@ -31,7 +31,7 @@ from skufldl import (
     ThresholdEncoder,
 )
 
-PAGE = Path(__file__).parents[1] / "docs" / "signals.md"
+PAGE = Path(__file__).parents[1] / "docs/results/signals.md"
 # A contestant has arrived when it is within this share of the objective to reach.
 CLOSE = 1e-3
 BUNDLED_BY_AEON = """GunPoint ArrowHead ItalyPowerDemand BasicMotions JapaneseVowels_eq

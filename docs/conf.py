@@ -13,6 +13,7 @@ exclude_patterns = ["_build", "examples", "sg_execution_times.rst"]
 templates_path = ["_templates"]
 default_role = "literal"
 myst_heading_anchors = 3
+myst_enable_extensions = ["dollarmath"]
 
 autodoc_typehints = "none"
 numpydoc_show_class_members = False
@@ -27,9 +28,7 @@ sphinx_gallery_conf = {
 html_theme = "pydata_sphinx_theme"
 html_title = project
 html_show_sourcelink = False
-html_sidebars = {
-    page: [] for page in ("index", "quality", "performance", "contributing")
-}
+html_sidebars = {"index": []}
 html_theme_options = {"header_links_before_dropdown": 5}
 
 

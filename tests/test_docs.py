@@ -6,19 +6,24 @@ from pathlib import Path
 import pytest
 
 import skufldl
+from docs.draw import picture_names, run_code
 
 ROOT = Path(__file__).parents[1]
 
 
-@pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.name
-)
-def test_code_runs_and_links_resolve(page, tmp_path, monkeypatch):
+PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("docs/results/*.md")]
+
+
+@pytest.mark.parametrize("page", sorted(PAGES), ids=lambda p: str(p.relative_to(ROOT)))
+def test_code_runs_and_its_pictures_and_links_exist(page):
     text = page.read_text(encoding="utf-8")
     for target in re.findall(r"\]\((?!http)([^)#]+)", text):
         assert (page.parent / target).exists()
-    monkeypatch.chdir(tmp_path)
-    exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), {})
+    assert "```py\n" not in text or page.stem == "language-models"  # nox runs that.
+    if page.stem == "gpu":
+        pytest.importorskip("torch")
+    shown = re.findall(rf"pictures/({page.stem}-\d+\.png)", text)
+    assert sorted(shown) == picture_names(page, run_code(page))
 
 
 def public_names():

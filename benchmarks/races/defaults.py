@@ -1,6 +1,9 @@
 """Each learner's default `fit`, against a tuned peer that must reach its quality."""
 
 import math
+import warnings
+from bisect import insort
+from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -23,8 +26,10 @@ from skufldl import (
 
 # A peer has arrived when its loss is within this share of ours.
 SLACK = 1e-3
-# Settings are tuned on runs as long as ours. The best may take this many times that.
-PATIENCE = 16
+# The peers' runs, as multiples of our time. After each, the worse half drop out.
+RUNS, TOPK_RUNS = (3, 6, 12), (1.25, 2.5, 5)
+# SPAMS's batch size, and how many times a run outlasts its memory of old batches.
+SPAMS_SETTINGS = (512, 30), (512, 120), (2048, 30), (2048, 120)
 
 
 class Contender(NamedTuple):
@@ -34,36 +39,41 @@ class Contender(NamedTuple):
 
 
 def _default_fit(model, X):
-    clone(model).set_params(max_iter=2, tol=0).fit(X[:200])  # Compiles.
+    with warnings.catch_warnings(action="ignore"):  # This compiles the kernels.
+        clone(model).set_params(max_iter=2, tol=0).fit(X[:200])
     return timed(model.fit, X)[1]
 
 
-def _race(label, seconds, our_loss, contenders, loss, case):
-    """Double the run of the best contender until it reaches our loss.
+def _race(label, seconds, our_loss, contenders, loss, case, runs=RUNS):
+    """Lengthen the runs of the best contenders until one reaches our loss.
 
-    A case's `budget` cuts short the list of contenders, and the patience.
+    A case's `budget` cuts short the contenders and the runs, to try the code quickly.
     """
+    contenders = contenders[: case.budget or None]
+    goal, curves, paces = our_loss + SLACK * abs(our_loss), defaultdict(list), {}
 
-    def run(contender, length):
+    def run(contender, multiple):
+        length = math.ceil(multiple * seconds / paces[contender])
         state, spent = timed(contender.train, length)
-        return Point(spent, np.nan_to_num(loss(state), nan=np.inf))
+        paces[contender] = spent / length
+        insort(curves[contender], Point(spent, np.nan_to_num(loss(state), nan=np.inf)))
 
-    trials = []
-    for contender in contenders[: case.budget or None]:
-        pace = min(timed(contender.train, contender.pilot)[1] for _ in range(2))
-        length = math.ceil(contender.pilot * seconds / pace)
-        trials.append((run(contender, length), length, contender))
-    first, length, best = min(trials, key=lambda trial: trial[0].loss)
-    goal, points = our_loss + SLACK * abs(our_loss), [first]
-    patience = (case.budget or PATIENCE) * seconds
-    while points[-1].loss > goal and points[-1].seconds < 0.7 * patience:
-        points.append(run(best, length << len(points)))
-    while points[0].loss <= goal and (length := length // 2):
-        points.insert(0, run(best, length))
+    for each in contenders:
+        spent = min(timed(each.train, each.pilot)[1] for _ in range(2))
+        paces[each] = spent / each.pilot
+    for multiple in [0.1] if case.budget else runs:
+        for each in contenders:
+            run(each, multiple)
+        contenders.sort(key=lambda each: curves[each][-1].loss)
+        contenders = contenders[: max(1, len(contenders) // 2)]
+        if (points := curves[contenders[0]])[-1].loss <= goal:
+            break
+    while points[0].loss <= goal and multiple > 0.1:
+        run(contenders[0], multiple := multiple / 2)
     peer_seconds = time_between(goal, points)
     return Result(
         label,
-        best.name,
+        contenders[0].name,
         min(peer_seconds, points[-1].seconds),
         seconds,
         f"{abs(points[-1].loss):#.4g}, {abs(our_loss):#.4g}",
@@ -98,11 +108,14 @@ def dictionary(case, folder, seeds):
     model = SparseCoder(case.k, random_state=seeds[0])
     seconds = _default_fit(model, X)
     centred, held_out = X - model.mean_, held_out - model.mean_
-    train = partial(spams_peer.fit_dictionary, centred, case.k, model.alpha_)
-    contenders = [
-        Contender("SPAMS", partial(train, batch_size=size, memory=memory), 8 * size)
-        for size, memory in coding.settings_for(case)
-    ]
+
+    def train(size, n_memories, n_steps):
+        memory = max(0.3, 1 - n_memories / n_steps)
+        return spams_peer.fit_dictionary(
+            centred, case.k, model.alpha_, n_steps * size, size, memory
+        )
+
+    contenders = [Contender("SPAMS", partial(train, *x), 8) for x in SPAMS_SETTINGS]
     loss = partial(coding.held_out_loss, held_out, alpha=model.alpha_, positive=False)
     label = f"`SparseCoder`, {case.label(X)}"
     yield _race(label, seconds, loss(model.components_), contenders, loss, case)
@@ -145,4 +158,4 @@ def topk_autoencoder(case, folder, seeds):
 
     label = f"`TopKAutoencoder`, {case.label(X, f'{case.setting} non-zeros')}"
     our_loss = 1 - scoring.explained_by(model, held_out)
-    yield _race(label, seconds, our_loss, contenders, loss, case)
+    yield _race(label, seconds, our_loss, contenders, loss, case, TOPK_RUNS)
