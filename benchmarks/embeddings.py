@@ -19,7 +19,6 @@ CASES = [
     ("wordnet-minilm", 1024, 8, SparseCoder),
     ("cifar10-dinov2", 1024, 32, TopKAutoencoder),
     ("cifar10-dinov2", 1024, 32, SparseCoder),
-    ("cifar10-dinov2", 4096, 32, TopKAutoencoder),
 ]
 N_HELD_OUT = 5000
 

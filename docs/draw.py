@@ -25,7 +25,8 @@ def picture_names(page, figures):
 
 
 if __name__ == "__main__":
-    for page in map(Path, sys.argv[1:] or DOCS.glob("*.md")):
+    drawn = (DOCS / f"{x.stem[:-2]}.md" for x in DOCS.glob("pictures/*-1.png"))
+    for page in map(Path, sys.argv[1:] or drawn):
         figures = run_code(page)
         for name, figure in zip(picture_names(page, figures), figures, strict=True):
             figure.savefig(DOCS / "pictures" / name, dpi=90, bbox_inches="tight")

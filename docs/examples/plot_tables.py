@@ -49,7 +49,7 @@ model = Pipeline(
         ("classifier", LogisticRegression(max_iter=1000)),
     ]
 )
-grid = {"features__zca__epsilon": [0.1, 1], "classifier__C": [0.1, 1]}
+grid = {"features__zca__epsilon": [0.1, 1], "classifier__alpha": [1, 10]}
 search = GridSearchCV(model, grid, cv=3).fit(X_train, y_train)
 alone = model.set_params(features="passthrough").fit(X_train, y_train)
 print(f"Classifier alone: {alone.score(X_test, y_test):.1%}")
