@@ -47,7 +47,8 @@ class PursuitStrategy(Strategy):
         codes = self.monitor_solver(atoms, rows.workers)(X)
         left = np.abs(residuals_of(X, codes, atoms) @ atoms.T).max(axis=1)
         lasso = L1(_ALPHA_SHARE * float(left.mean()), self.penalty.positive)
-        n_steps = min(_LASSO_STEPS, options.max_iter // 2)
+        # The stopping rule needs twice as many steps as come before its first score.
+        n_steps = min(_LASSO_STEPS, options.max_iter // (4 if options.tol else 2))
         return replace(self, lasso=lasso, n_lasso_steps=n_steps)
 
     @override

@@ -5,11 +5,13 @@ of over 128 kB from the kernel, and a pass over the rows takes up to thrice as l
 """
 
 import ctypes
-import os
 import platform
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
+
+import psutil
 
 # The parameters of `mallopt`, from malloc.h.
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
@@ -21,6 +23,17 @@ _LOCK = threading.Lock()
 _HOLDERS: list[int] = []
 
 
+@cache
+def _own_thresholds() -> dict[int, int]:
+    """Return the thresholds that the process was started with, if it was given any."""
+    # Not `os.environ`, which Dask also changes in the process that starts the workers.
+    given = psutil.Process().environ() if platform.libc_ver()[0] == "glibc" else {}
+    if not (trim := given.get("MALLOC_TRIM_THRESHOLD_", "")).isdigit():
+        return {}
+    mmap = given.get("MALLOC_MMAP_THRESHOLD_", _DEFAULT_MMAP_THRESHOLD)
+    return {_TRIM_THRESHOLD: int(trim), _MMAP_THRESHOLD: int(mmap)}
+
+
 def _set(thresholds: dict[int, int]) -> None:
     for parameter, value in thresholds.items():
         ctypes.CDLL(None).mallopt(parameter, value)
@@ -29,11 +42,9 @@ def _set(thresholds: dict[int, int]) -> None:
 @contextmanager
 def reusing_memory() -> Iterator[None]:
     """Raise glibc's thresholds. The last holder puts back the process's own."""
-    trim = os.environ.get("MALLOC_TRIM_THRESHOLD_", "")
-    if not trim.isdigit() or platform.libc_ver()[0] != "glibc":
+    if not (own := _own_thresholds()):
         yield
         return
-    mmap = os.environ.get("MALLOC_MMAP_THRESHOLD_", _DEFAULT_MMAP_THRESHOLD)
     with _LOCK:
         _HOLDERS.append(threading.get_ident())
         _set(_REUSING)
@@ -43,5 +54,5 @@ def reusing_memory() -> Iterator[None]:
         with _LOCK:
             _HOLDERS.remove(threading.get_ident())
             if not _HOLDERS:
-                _set({_TRIM_THRESHOLD: int(trim), _MMAP_THRESHOLD: int(mmap)})
+                _set(own)
                 ctypes.CDLL(None).malloc_trim(0)

@@ -171,10 +171,8 @@ def learn_atoms(
         # The steps that are left are shared, so that the last stage has its turn.
         budget, has_converged = n_left // (len(samples) - stage), False
         last_review = min(_N_REVIEWS * _REVIEW_PERIOD, budget - _REVIEW_PERIOD)
-        n_values, totals = (
-            max(1, int(np.count_nonzero(sample.in_use.is_known))),
-            list[float](),
-        )
+        n_values = max(1, int(np.count_nonzero(sample.in_use.is_known)))
+        totals: list[float] = []
         for step in range(1, budget + 1):
             options.announce()
             is_falling = len(totals) > 1 and totals[-1] <= totals[-2]
