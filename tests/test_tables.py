@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from catalogue import ROW_ESTIMATORS, fitted, name_of
 from numpy.testing import assert_allclose
-from sklearn.datasets import load_iris, load_wine, make_gaussian_quantiles
+from sklearn.datasets import load_iris, load_wine, make_gaussian_quantiles, make_moons
 from sklearn.decomposition import PCA
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
@@ -42,6 +42,12 @@ def test_ordinary_tables_raise_no_warning(model):
     long_tailed = np.random.default_rng(0).lognormal(sigma=1.2, size=(3000, 6))
     for X in load_iris().data, scale(long_tailed):
         assert model.fit(X).score(X) > 0.5
+
+
+def test_threshold_for_tables_bends_around_classes_in_two_columns():
+    X, y = make_moons(1000, noise=0.2, random_state=0)
+    model = make_pipeline(StandardScaler(), ENCODER, LogisticRegression())
+    assert model.fit(X[::2], y[::2]).score(X[1::2], y[1::2]) > 0.95
 
 
 def test_threshold_for_tables_keeps_all_that_is_linear(X):

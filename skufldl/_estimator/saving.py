@@ -39,6 +39,7 @@ def _from_format_1(state: State) -> None:
         state["tol_"] = float(state["tol"])
     if "threshold_" in state:
         state["tuned_for_"], state["mean_"] = "patches", 0 * state["components_"][0, :]
+        state["intercept_"] = 0 * state["components_"][:, 0]
     if "n_dead_" in state:
         state["threshold_"] = 0 * abs(state["intercept_"])
         state["nested_"] = (state["components_"].shape[0],)

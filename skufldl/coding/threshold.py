@@ -3,10 +3,11 @@
 import math
 from typing import Any, Self
 
+import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, clone
 from sklearn.frozen import FrozenEstimator
 
-from skufldl._core.arrays import Array, as_float64, cast, float_dtype, namespace
+from skufldl._core.arrays import Array, as_float64, cast, float_dtype, like, namespace
 from skufldl._core.conv.fused import soft_threshold
 from skufldl._core.data.moments import measure_moments
 from skufldl._core.data.open import open_rows
@@ -25,6 +26,8 @@ from skufldl._estimator.validation import check_rows, check_same_library, fitted
 _SAMPLE_ROWS = 10_000
 # Tuned for a linear classifier on public tables. Zero does nearly as well.
 _TABLE_SHARE = -0.5
+# Multiples of this, wrapped around, cover an interval evenly.
+_GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
 
 
 class ThresholdEncoder(ClassNamePrefixFeaturesOutMixin, RowTransformer):
@@ -41,7 +44,8 @@ class ThresholdEncoder(ClassNamePrefixFeaturesOutMixin, RowTransformer):
     threshold : float or "auto", default="auto"
         For patches, "auto" takes the root mean square of the responses, weighted so
         that blank rows do not lower it. For tables it centres the rows, and takes minus
-        half of that: the codes then keep all that a linear model could use.
+        half of that: the codes then keep all that a linear model could use. It also
+        shifts each response by its `intercept_`, so that they bend in different places.
     tuned_for : {"auto", "patches", "tables"}, default="auto"
         Which rule "auto" follows. "auto" decides as `SparseAutoencoder` does.
     split_sign : bool, default=True
@@ -57,6 +61,8 @@ class ThresholdEncoder(ClassNamePrefixFeaturesOutMixin, RowTransformer):
         The value used.
     mean_ : array of shape (n_features,)
         What is subtracted from each row while `threshold` is "auto".
+    intercept_ : array of shape (n_components,)
+        What is then added to each response; zero for patches.
     tuned_for_ : str
         What the rows were taken for.
     n_features_in_ : int
@@ -125,13 +131,12 @@ class ThresholdEncoder(ClassNamePrefixFeaturesOutMixin, RowTransformer):
         """
         X = check_rows(self, X, reset=False)
         check_same_library(X, self.components_, "ThresholdEncoder.transform")
-        filters, origin = fitted_beside(X, self.components_, self._origin)
+        filters, origin, shifts = fitted_beside(X, self.components_, *self._offsets)
         threshold = in_force(self, "threshold")
 
         def encode(block: Array) -> Array:
-            codes = soft_threshold(
-                (block - origin) @ filters.T, threshold, self.split_sign
-            )
+            responses = (block - origin) @ filters.T + shifts
+            codes = soft_threshold(responses, threshold, self.split_sign)
             return namespace(block).concat(codes, axis=1)
 
         with open_rows(X, None) as rows:
@@ -142,8 +147,10 @@ class ThresholdEncoder(ClassNamePrefixFeaturesOutMixin, RowTransformer):
         return int(self.components_.shape[0]) * (2 if self.split_sign else 1)
 
     @property
-    def _origin(self) -> Array:
-        return self.mean_ if self.threshold == "auto" else 0 * self.mean_
+    def _offsets(self) -> tuple[Array, Array]:
+        """`mean_` and `intercept_`, or zeros if the threshold is given."""
+        share = int(self.threshold == "auto")
+        return share * self.mean_, share * self.intercept_
 
     def _check_parameters(self) -> None:
         check_number("threshold", self.threshold, "auto", signed=True)
@@ -189,6 +196,9 @@ class ThresholdEncoder(ClassNamePrefixFeaturesOutMixin, RowTransformer):
 
         weight, total = map(float, sample.sum(sums, filters.shape[0]))
         typical = math.sqrt(total / weight) if weight else 0.0
+        # With one bend for all, a table of few columns would allow few shapes.
+        spread = (np.arange(filters.shape[0]) * _GOLDEN_RATIO + 0.5) % 1 * 2 - 1
+        self.intercept_ = like(self.mean_, is_table * typical * spread)
         self.threshold_ = settled(
             self.threshold, (_TABLE_SHARE if is_table else 1) * typical
         )

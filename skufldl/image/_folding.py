@@ -52,11 +52,11 @@ def fold(encoder: Any, dtype: Any) -> FilterBank | None:
         return None
     thresholded = type(last) is ThresholdEncoder
     filters = as_float64(last.components_).T
-    bias = (
-        -as_float64(last._origin) @ filters
-        if thresholded
-        else as_float64(last.intercept_)
-    )
+    if thresholded:
+        origin, shifts = map(as_float64, last._offsets)
+        bias = shifts - origin @ filters
+    else:
+        bias = as_float64(last.intercept_)
     normalizer = (
         steps.pop(0) if steps and type(steps[0]) is ContrastNormalizer else None
     )
