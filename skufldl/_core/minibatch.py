@@ -16,6 +16,9 @@ from skufldl._core.stopping import StoppingRule
 _PASSES_TO_OVERFIT, _LATE_STEP = 10, 512
 # Scoring costs a pass over the monitored rows, so it waits for this many times that.
 _WORK_BEFORE_SCORING = 4
+# A gain on held-out rows must also pass this share of what only the training rows
+# gained. Past that, little is left but to fit noise. Tuned on images and patches.
+_OVERFITTING_SHARE = 0.5
 
 
 class MiniBatchTrainer[Model](ABC):
@@ -37,25 +40,34 @@ class MiniBatchTrainer[Model](ABC):
         options: FitOptions,
         held_out: Any = (),
         min_steps: int = 0,
+        seen: Rows | None = None,
     ) -> bool:
         """Take steps on standardised rows until the score of `monitor` settles.
 
-        Tell whether it did. The trainer is left with the model that scored lowest.
+        Tell whether it did. The trainer is left with the model that scored lowest. If
+        `monitor` is not learned from, `seen` is a sample of rows that are.
         """
         rule = StoppingRule(options.tol, baseline=rows.width / 2)
         first_scored = max(min_steps, _WORK_BEFORE_SCORING * len(monitor) / batch_size)
         late = min(_PASSES_TO_OVERFIT * len(rows) / batch_size, _LATE_STEP)
         batches = rows.batches(batch_size, options.rng, without=held_out)
         scores: dict[int, float] = {}
+        gaps: dict[int, float] = {}  # How much better the `seen` rows scored.
         step, settled = 0, False
         for step, batch in enumerate(islice(batches, options.max_iter), 1):
             options.announce()
             objective = self._step(batch)
             if rule.tol > 0 and step >= first_scored and _is_scored(step):
-                scores[step] = self._score(model := self._snapshot(), monitor)
+                model = self._snapshot()
+                on_seen = self._score(model, seen) if seen else None
+                scores[step] = self._score(model, monitor)
+                if on_seen:
+                    gaps[step] = math.log(max(scores[step] / on_seen, 1e-30))
                 if scores[step] <= min(scores.values()):
                     best = model
-                settled = _has_settled(scores, rule, may_overfit=step >= late)
+                growth = gaps.get(step, 0) - gaps.get(step // 2, math.inf)
+                tol = rule.tol + _OVERFITTING_SHARE * max(growth, 0)
+                settled = _has_settled(scores, rule._replace(tol=tol), step >= late)
             measures = self._measures(is_last=step == options.max_iter)
             if options.report(Step(objective, self._snapshot, measures)):
                 return False

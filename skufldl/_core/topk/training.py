@@ -58,8 +58,9 @@ _SILENT_SHARE = 0.05
 _SLICE_ENTRIES = 2**18
 # The mean residual of fewer rows than this is shrunk towards zero.
 _MIN_ROWS_TO_CENTRE = 32
-# Rows that are held out to stop by. More would hardly steady their error.
-_HELD_OUT_SHARE, _MAX_HELD_OUT = 0.1, 4096
+# Rows that are held out to stop by: this share, within this range, but a tenth at most.
+# More would hardly steady their error, and the model would miss them.
+_HELD_OUT_SHARE, _HELD_OUT_RANGE = 1 / 32, (256, 4096)
 # They are also scored for the record, after this many times as many rows are learned.
 _WORK_PER_MEASURE, _LEAST_INTERVAL = 16, 64
 # While the count falls, nested latents are sorted this often.
@@ -102,16 +103,18 @@ class TopKTrainer(MiniBatchTrainer[TopKState]):
         """Train until the error of held-out rows settles; tell whether it did."""
         n, n_visits = len(rows), options.max_iter * batch_size
         rows = self._rotated(rows).for_visits(n_visits)
-        n_held = min(_MAX_HELD_OUT, int(_HELD_OUT_SHARE * n)) if options.tol else 0
+        n_held = int(np.clip(_HELD_OUT_SHARE * n, *_HELD_OUT_RANGE))
+        n_held = min(n_held, n // 10) if options.tol else 0
         held_out = self._rng.choice(n, 0 if validation else n_held, replace=False)
-        monitor = rows
+        monitor, seen = rows, None
         if validation or n_held:
             monitor = self._rotated(validation) if validation else rows.take(held_out)
             interval = _WORK_PER_MEASURE * len(monitor) // batch_size
             scatter = measure_moments(monitor).variance * monitor.width
             self._held_out = HeldOut(monitor, scatter, max(interval, _LEAST_INTERVAL))
+            seen = rows.sample(len(monitor), self._rng) if options.tol else None
         opening = self._n_opening_steps - self.n_steps
-        return self.train(rows, monitor, batch_size, options, held_out, opening)
+        return self.train(rows, monitor, batch_size, options, held_out, opening, seen)
 
     def _rotated(self, rows: Rows) -> Rows:
         if (axes := self.state.get("axes")) is None:

@@ -25,6 +25,8 @@ from skufldl._core.one_call import minus_product
 # Douglas-Rachford iterations: for groups early and late in training, and for single
 # atoms. Tuned on patches, where a map finds its order with few of them.
 _STEPS_EARLY, _STEPS_LATE, _STEPS_SINGLE = 2, 6, 20
+# Any value under 2 converges; this takes about half the steps that 1 does.
+_RELAXATION = 1.8
 # Missing entries take this many times as long to settle.
 _STEPS_FOR_HOLES = 4
 # In few steps, a unit this much above the correlations gets nearest the optimum.
@@ -74,7 +76,7 @@ class ApproximateSplitting(SplittingSolver):
         codes, regression = self._regression @ X.T, -self._regression
         for _ in range(n_steps * (1 if holes is None else _STEPS_FOR_HOLES)):
             filled = X if holes is None else fill_holes(X, holes, codes.T @ self._atoms)
-            codes, _ = copies.step(codes, with_moves=False)
+            codes, _ = copies.step(codes, _RELAXATION, with_moves=False)
             self._share_out(codes)
             residuals = minus_product(filled, codes.T, self._atoms)
             codes = minus_product(codes, regression, residuals.T)

@@ -33,8 +33,11 @@ from skufldl._core.coding.splitting.shrinkage import (
     LassoCopies,
 )
 
-# A certificate costs about as much as three steps. The first two come sooner.
+# A certificate costs about as much as three steps.
 _STEPS_TO_CHECK = 10
+# Any value under 2 converges. A large one is fast, but leaves an oscillation that
+# spoils the certificate; one plain step before each check removes that.
+_RELAXATION = 1.9
 # Only a tolerance that rounding hides takes this long.
 _MAX_CHECKS = 1000
 # Most rows finish sooner than this. For the others, the step size needs adapting.
@@ -118,9 +121,8 @@ class CertifiedSplitting(SplittingSolver):
         waiting = xp.arange(X.shape[0], device=device(X))
         solved_rows, solved_codes = [], []
         for check in range(1, _MAX_CHECKS + 1):
-            n_steps = _STEPS_TO_CHECK if check > 2 else _STEPS_TO_CHECK // 2
             before = batch.copies.split() if check % _CHECKS_TO_RETUNE == 0 else None
-            codes, gaps = self._run(batch, n_steps)
+            codes, gaps = self._run(batch)
             if before is not None:
                 batch.retune(before)
             passed = gaps <= self._tol
@@ -157,16 +159,17 @@ class CertifiedSplitting(SplittingSolver):
             missing=None if missing is None else cast(missing, X.dtype).T,
         )
 
-    def _run(self, batch: _Batch, n_steps: int) -> tuple[Array, Array]:
-        """Take some steps; return the codes and their relative gaps."""
+    def _run(self, batch: _Batch) -> tuple[Array, Array]:
+        """Take some steps, and return the codes and their relative gaps."""
         damping = 1 / (self._eigenvalues + batch.ridge)
-        for step in range(1, n_steps + 1):
+        for n_left in reversed(range(_STEPS_TO_CHECK)):
             codes = batch.reflected
             correction = batch.targets - self._shared_atoms.T @ codes
             correction *= damping
             codes += self._atoms @ correction
             self._share_out(codes)
-            batch.reflected, moves = batch.copies.step(codes, step == n_steps)
+            relaxation = 1.0 if n_left == 1 else _RELAXATION
+            batch.reflected, moves = batch.copies.step(codes, relaxation, not n_left)
             if batch.missing is not None:
                 fitted = self._basis @ (batch.targets - batch.ridge * correction)
                 filled = fill_holes(batch.known, batch.missing, fitted)

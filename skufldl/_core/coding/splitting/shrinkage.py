@@ -2,7 +2,7 @@
 
 With a column for each sample, a step takes the codes `s` and does, for each group::
 
-    v <- v + RELAXATION * (s_g - z)       its copy, where z is the last shrunk copy
+    v <- v + relaxation * (s_g - z)       its copy, where z is the last shrunk copy
     z <- v * max(0, 1 - RADIUS / |v|)
 
 and returns, for each atom, the sum of ``2 z - v`` over its groups. Smoothing pads
@@ -22,8 +22,6 @@ from skufldl._core.one_call import plus_scaled, plus_times, reflect, shrink
 RADIUS = 0.4
 # A row's unit is at least this share of alpha, so that a blank row has one too.
 SMALLEST_UNIT = 0.1
-# Any value under 2 converges; this takes about half the steps that 1 does.
-_RELAXATION = 1.8
 
 
 @kernel
@@ -106,14 +104,16 @@ class Copies:
         self.factors = ratio * self.factors / growth
         return self.groups.scatter(2 * ratio * shrunk - self.values)
 
-    def step(self, codes: Array, with_moves: bool) -> tuple[Array, Array]:
+    def step(
+        self, codes: Array, relaxation: float, with_moves: bool
+    ) -> tuple[Array, Array]:
         """Return the summed reflections, and each group's ``|s_g - (2 z - v)|**2``.
 
         The second, taken before the step, measures the dual variable. It is left out
         unless `with_moves`.
         """
         if not on_host(codes):
-            return self._array_step(codes, with_moves)
+            return self._array_step(codes, relaxation, with_moves)
         groups, dtype = self.groups, codes.dtype
         floor = 0 if self.positive else np.finfo(dtype).min
         reflected = np.zeros(codes.shape, dtype)
@@ -121,14 +121,16 @@ class Copies:
         _fused_step(
             self.values, self.pads, self.factors, codes, self.pad_codes,
             *groups.members,
-            np.array([_RELAXATION, RADIUS, floor], dtype), reflected, moves,
+            np.array([relaxation, RADIUS, floor], dtype), reflected, moves,
         )  # fmt: skip
         return reflected, moves
 
     def _allowed(self, values: Array) -> Array:
         return at_least(values, 0.0) if self.positive else values
 
-    def _array_step(self, codes: Array, with_moves: bool) -> tuple[Array, Array]:
+    def _array_step(
+        self, codes: Array, relaxation: float, with_moves: bool
+    ) -> tuple[Array, Array]:
         xp, groups = namespace(codes), self.groups
         factors, allowed = self.factors[:, None, :], self._allowed(self.values)
         moves = None
@@ -136,12 +138,12 @@ class Copies:
             ahead = plus_times(self.values, -2.0, factors, allowed)
             ahead = self._allowed(groups.plus_copies(ahead, 1.0, codes))
             moves = xp.linalg.vector_norm(ahead, axis=1) ** 2
-        values = plus_times(self.values, -_RELAXATION, factors, allowed)
-        self.values = groups.plus_copies(values, _RELAXATION, codes)
+        values = plus_times(self.values, -relaxation, factors, allowed)
+        self.values = groups.plus_copies(values, relaxation, codes)
         allowed = self._allowed(self.values)
         norms = xp.linalg.vector_norm(allowed, axis=1)
         if self.is_smooth:
-            self.pads += _RELAXATION * (self.pad_codes - self.factors * self.pads)
+            self.pads += relaxation * (self.pad_codes - self.factors * self.pads)
             norms = xp.hypot(norms, self.pads)
         norms = at_least(norms, RADIUS)
         self.factors = (norms - RADIUS) / norms
@@ -180,11 +182,13 @@ class LassoCopies:
         self.shrunk = ratio * self.shrunk
         return reflect(self.values, self.shrunk)
 
-    def step(self, codes: Array, with_moves: bool) -> tuple[Array, Array]:
+    def step(
+        self, codes: Array, relaxation: float, with_moves: bool
+    ) -> tuple[Array, Array]:
         moves = None
         if with_moves:
             moves = self._allowed(codes - reflect(self.values, self.shrunk)) ** 2
-        self.values = plus_scaled(self.values, _RELAXATION, codes - self.shrunk)
+        self.values = plus_scaled(self.values, relaxation, codes - self.shrunk)
         self.shrunk = shrink(self._allowed(self.values), RADIUS)
         return reflect(self.values, self.shrunk), moves
 
