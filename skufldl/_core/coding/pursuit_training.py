@@ -18,7 +18,7 @@ from skufldl._core.data.threads import Workers
 from skufldl._core.objective import FitOptions
 
 # The constants were tuned for a held-out error, on embeddings and patches.
-_LASSO_STEPS = 128
+_LASSO_STEPS = 96
 # Alpha is this share of the largest correlation that the pursuit leaves in a row.
 _ALPHA_SHARE, _ALPHA_ROWS = 0.7, 64
 # A pursuit's codes jump as the atoms move, so its batches are remembered for longer.
