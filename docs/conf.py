@@ -29,7 +29,8 @@ html_theme = "pydata_sphinx_theme"
 html_title = project
 html_show_sourcelink = False
 html_sidebars = {"index": []}
-html_theme_options = {"header_links_before_dropdown": 5}
+# A second sidebar would leave too little room for code and tables.
+html_theme_options = {"secondary_sidebar_items": []}
 
 
 def skip_routing(app, what, name, member, skip, options):

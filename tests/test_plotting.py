@@ -5,6 +5,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.decomposition import PCA
+from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -130,3 +132,10 @@ def test_map_shows_the_orientation_and_position_of_planted_edges():
 def test_importing_the_package_does_not_import_matplotlib():
     code = "import skufldl, sys; sys.exit('matplotlib' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_filters_of_text_are_drawn_against_its_words():
+    texts = ["cat dog", "dog bird", "bird cat", "cat"]
+    model = make_pipeline(TfidfVectorizer(), PCA(2)).fit(texts)
+    labels = plot_filters(model).get_yticklabels()
+    assert [label.get_text() for label in labels] == ["bird", "cat", "dog"]

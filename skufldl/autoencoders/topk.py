@@ -112,8 +112,8 @@ class TopKAutoencoder(Autoencoder):
         Most updates, one mini-batch each.
     tol : float, default=4e-3
         Stop when the later half of the updates lowered the error by less than this
-        share, on `X_val` or a held-out tenth of the rows (4,096 at most), and keep the
-        best. 0 holds out nothing, runs `max_iter` updates, and never warns about it.
+        share, or mostly fitted noise, and keep the best. The error is that of `X_val`
+        or of a few held-out rows. 0 holds out nothing, and runs `max_iter` updates.
     warm_start : bool, default=False
         Whether `fit` continues from the fitted weights.
     n_jobs : int, default=None

@@ -12,6 +12,8 @@ from skufldl._estimator.validation import as_array, is_list_of_arrays, unwrap
 
 # A signal with more channels than this for each sample is on its side.
 _MAX_CHANNELS_PER_SAMPLE = 50
+# So, most likely, is a table with more rows than this for each column.
+_MAX_ROWS_PER_SAMPLE = 500
 _RULES: dict[str, Any] = {
     "ensure_all_finite": "allow-nan",
     "allow_nd": True,
@@ -86,6 +88,12 @@ def read_signals(X: Any, estimator: Any = None, reset: bool = False) -> Signals:
             )
         rows = check_array(array, **_RULES)
         n_axes = rows.ndim - 1
+        if reset and n_axes == 1 and len(rows) > _MAX_ROWS_PER_SAMPLE * rows.shape[1]:
+            raise ValueError(
+                f"X would be {len(rows):,} signals of {rows.shape[1]} samples. If it "
+                "is one recording with a column for each channel, pass [X.T]. If not, "
+                "add an axis for the one channel: X[:, None]."
+            )
         rows = rows[:, None] if n_axes == 1 else rows
     if n_axes > 2:
         raise ValueError(

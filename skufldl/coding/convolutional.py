@@ -49,7 +49,7 @@ class ConvolutionalSparseCoder(
     ----------
     n_components : int, default=None
         Number of atoms. None takes that of `dict_init`, or else learns 8 and drops
-        those that end as copies or unused.
+        those that explain no more than they would by fitting noise.
     atom_length : int or "auto", default="auto"
         Samples in an atom. "auto" spans four periods of the signals' mean frequency.
     alpha : float or "auto", default="auto"

@@ -61,11 +61,13 @@ def as_patches(filters: np.ndarray, patch_shape: tuple[int, ...] | None) -> np.n
 
 
 def _column_names(model: Any) -> Any:
-    """Return the names of the last step's input, if they go back to a frame's."""
+    """Return the names of the last step's input, if a frame or a vocabulary has any."""
     names = getattr(model, "columns", None)
     for step in (steps := _steps(model)):
         names = getattr(step, "feature_names_in_", names)
-        if names is not None and step is not steps[-1]:
+        if hasattr(step, "vocabulary_"):
+            names = step.get_feature_names_out()
+        elif names is not None and step is not steps[-1]:
             has_names = hasattr(step, "get_feature_names_out")
             names = step.get_feature_names_out(names) if has_names else None
     return names

@@ -241,3 +241,17 @@ def test_default_keeps_no_copy_and_no_unused_atom(world):
     found = coder(atom_length=40).fit([rebuilt(spikes, atom)]).components_
     assert len(found) == 1
     assert matches(atom, found) > 0.99
+
+
+def test_default_keeps_no_atom_that_only_fits_noise():
+    rng = np.random.default_rng(0)
+    atoms, spikes = planted(rng, 2, 4, 32, (1, 99))[1], rng.random((2, 50_000)) < 1e-3
+    x = rebuilt(spikes.astype(float), atoms)
+    found = coder().fit([x + rng.normal(0, 0.05, x.shape)]).components_
+    assert len(found) == 2
+    assert matches(atoms, found).min() > 0.97
+
+
+def test_recording_with_a_column_for_each_channel_is_refused():
+    with pytest.raises(ValueError, match=r"5,000 signals of 4 samples.*\[X.T\]"):
+        coder().fit(np.ones((5000, 4)))

@@ -35,6 +35,11 @@ class Excerpts(NamedTuple):
         """The values up to the end of the last piece."""
         return Packed(*(part[:, : self.pieces["stop"][-1]] for part in self.packed))
 
+    @property
+    def n_known(self) -> int:
+        """How many of those are no gap, or 1 if all are."""
+        return max(1, int(np.count_nonzero(self.in_use.is_known)))
+
 
 def _draw_excerpts(
     recordings: Recordings, rng: np.random.Generator

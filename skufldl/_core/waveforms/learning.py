@@ -79,25 +79,34 @@ class _Trainer:
 
     def iterate(self, sample: Excerpts, momentum: float) -> Objective:
         """Improve the events and then the atoms; return the objective in between."""
-        alpha, positive, rank_one, _ = self._problem
+        rank_one = self._problem.rank_one
         atoms = self._atoms + momentum * (self._atoms - self._previous)
         atoms = edit.feasible(atoms, self._atoms, rank_one)
-        lasso, events = edit.lasso_of(atoms, alpha, positive), self._events
+        self._events, objective, gradient = self._code(atoms, self._events, sample)
+        gradient += self._inertia[:, None, None] * (self._anchor - atoms)
+        self._previous = self._atoms
+        self._atoms = edit.improved(
+            atoms, self._events, gradient, self._inertia, rank_one
+        )
+        return objective
+
+    def _code(
+        self, atoms: np.ndarray, events: np.ndarray, sample: Excerpts
+    ) -> tuple[np.ndarray, Objective, np.ndarray]:
+        """Return better events, their objective, and the atoms' downhill gradient."""
+        alpha = self._problem.alpha
+        lasso = edit.lasso_of(atoms, alpha, self._problem.positive)
         parts = self._workers.map(
             lambda task: code_pieces(lasso, sample.packed, task, events, _EFFORT),
             in_tasks(sample.pieces, _TASK_LENGTHS * atoms.shape[2]),
         )
         found, sums, gradients = zip(*parts, strict=True)
-        self._events, terms = np.concatenate(found), np.concatenate(sums)
-        gradient = sum(gradients) + self._inertia[:, None, None] * (
-            self._anchor - atoms
-        )
-        self._previous = self._atoms
-        self._atoms = edit.improved(
-            atoms, self._events, gradient, self._inertia, rank_one
-        )
-        return Objective.of(
-            terms["squared_error"].sum() / 2, alpha * terms["l1"].sum(), 0.0
+        terms = np.concatenate(sums)
+        error, penalty = terms["squared_error"].sum() / 2, alpha * terms["l1"].sum()
+        return (
+            np.concatenate(found),
+            Objective.of(error, penalty, 0),
+            np.sum(gradients, axis=0),
         )
 
     def _spare_atoms(self) -> np.ndarray:
@@ -108,16 +117,33 @@ class _Trainer:
         counts = np.bincount(self._events["atom"], minlength=len(ranks))
         return (is_copy | (counts < _MIN_EVENTS)) & (self._inertia == 0)
 
-    def drop_spare(self) -> bool:
-        """Remove the spare atoms, if that is allowed. Tell whether any went."""
-        is_kept = ~self._spare_atoms()
-        is_kept[self.learned.energies.argmax()] = True
-        if is_kept.all() or not self._problem.may_drop:
+    def drop_spare(self, sample: Excerpts) -> bool:
+        """Remove the spare atoms, if that is allowed. Tell whether any went.
+
+        By Akaike's criterion, an atom must also gain the noise's variance for each of
+        its free values. Noisy copies do not.
+        """
+        n_atoms, n_channels, length = self._atoms.shape
+        if not self._problem.may_drop:
             return False
-        self._events = self._events[is_kept[self._events["atom"]]]
-        self._events["atom"] = (np.cumsum(is_kept) - 1)[self._events["atom"]]
+        n_free = n_channels + length if self._problem.rank_one else n_channels * length
+        is_spare, order = self._spare_atoms(), self.learned.energies.argsort()[:-1]
+        is_kept = np.ones(n_atoms, bool)
+        events, now, _ = self._code(self._atoms, self._events, sample)
+        variance = 2 * now.reconstruction / sample.n_known
+        for atom in order:
+            place, is_kept[atom] = np.count_nonzero(is_kept[:atom]), False
+            others = events[events["atom"] != place]
+            others["atom"] -= others["atom"] > place
+            others, without, _ = self._code(self._atoms[is_kept], others, sample)
+            if is_spare[atom] or without.total - now.total < n_free * variance:
+                events, now = others, without
+            else:
+                is_kept[atom] = True
+        if is_kept.all():
+            return False
+        self._events, self._inertia = events, self._inertia[is_kept]
         self._atoms = self._anchor = self._previous = self._atoms[is_kept]
-        self._inertia = self._inertia[is_kept]
         return True
 
     def review(self, sample: Excerpts, rng: np.random.Generator) -> bool:
@@ -171,7 +197,7 @@ def learn_atoms(
         # The steps that are left are shared, so that the last stage has its turn.
         budget, has_converged = n_left // (len(samples) - stage), False
         last_review = min(_N_REVIEWS * _REVIEW_PERIOD, budget - _REVIEW_PERIOD)
-        n_values = max(1, int(np.count_nonzero(sample.in_use.is_known)))
+        n_values = sample.n_known
         totals: list[float] = []
         for step in range(1, budget + 1):
             options.announce()
@@ -187,7 +213,9 @@ def learn_atoms(
             if is_due and trainer.review(sample, options.rng):
                 totals.clear()
             elif rule.is_met_by(totals, step):
-                if has_converged := sample is not excerpts or not trainer.drop_spare():
+                if has_converged := sample is not excerpts or not trainer.drop_spare(
+                    sample
+                ):
                     break
                 totals.clear()
     return trainer.learned, has_converged
