@@ -88,9 +88,7 @@ def test_reloaded_model_transforms_and_trains_alike(estimator, reload, X, tmp_pa
 )
 def test_model_saved_by_an_earlier_version_loads_whole(path):
     model, X, expected = pickle.loads(path.read_bytes())
-    # Topographic codes are only as reproducible as their tolerance.
-    loose = isinstance(model, skufldl.TopographicSparseCoder)
-    tolerance = 1e-2 if loose else 1e-4 if X.dtype == np.float32 else 1e-9
+    tolerance = 1e-4 if X.dtype == np.float32 else 1e-9
     assert_allclose(to_dense(model.transform(X)), to_dense(expected), atol=tolerance)
     assert vars(model).keys() == vars(fitted(clone(model), X)).keys()
     assert repr(model).startswith(type(model).__name__)

@@ -40,18 +40,21 @@ class MiniBatchTrainer[Model](ABC):
         options: FitOptions,
         held_out: Any = (),
         min_steps: int = 0,
-        seen: Rows | None = None,
+        is_unseen: bool = False,
     ) -> bool:
         """Take steps on standardised rows until the score of `monitor` settles.
 
-        Tell whether it did. The trainer is left with the model that scored lowest. If
-        `monitor` is not learned from, `seen` is a sample of rows that are.
+        Tell whether it did. The trainer is left with the model that scored lowest.
+        `is_unseen` says that `monitor` is not learned from.
         """
         rule = StoppingRule(options.tol, baseline=rows.width / 2)
         first_scored = max(min_steps, _WORK_BEFORE_SCORING * len(monitor) / batch_size)
         late = min(_PASSES_TO_OVERFIT * len(rows) / batch_size, _LATE_STEP)
         batches = rows.batches(batch_size, options.rng, without=held_out)
         scores: dict[int, float] = {}
+        seen = None
+        if is_unseen and rule.tol:
+            seen = rows.sample(len(monitor), np.random.default_rng(0))
         gaps: dict[int, float] = {}  # How much better the `seen` rows scored.
         step, settled = 0, False
         for step, batch in enumerate(islice(batches, options.max_iter), 1):

@@ -40,6 +40,8 @@ def _from_format_1(state: State) -> None:
     if "threshold_" in state:
         state["tuned_for_"], state["mean_"] = "patches", 0 * state["components_"][0, :]
         state["intercept_"] = 0 * state["components_"][:, 0]
+    if "grid_shape_" in state:
+        state["_is_damped"] = False
     if "n_dead_" in state:
         state["threshold_"] = 0 * abs(state["intercept_"])
         state["nested_"] = (state["components_"].shape[0],)

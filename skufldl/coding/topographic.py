@@ -123,6 +123,9 @@ class TopographicSparseCoder(Coder):
 
     _alpha_settings = ("alpha", "pool_size")
 
+    # False in a map of format 1, so that its codes stay the same until it trains on.
+    _is_damped = True
+
     def __init__(
         self,
         n_components: int | None = None,
@@ -211,7 +214,7 @@ class TopographicSparseCoder(Coder):
                     f"another n_components, or ask for that with grid_shape={shape}.",
                     stacklevel=4,
                 )
-        self.grid_shape_ = shape
+        self.grid_shape_, self._is_damped = shape, True
         return math.prod(shape)
 
     @override
@@ -228,7 +231,9 @@ class TopographicSparseCoder(Coder):
                 f"components_ has {n_atoms} atoms, which do not fill grid_shape_="
                 f"{self.grid_shape_}; set that too, or train on."
             )
-        return group_penalty(self._groups(), alpha, float(self.epsilon))
+        return group_penalty(
+            self._groups(), alpha, float(self.epsilon), is_damped=self._is_damped
+        )
 
     @override
     def _output_of(self, encode: Encode) -> Encode:

@@ -133,14 +133,20 @@ def learn_dictionary(
         start = unit_rows(at_least(start, 0.0))
     horizon = min(n_seen or len(rows), _HORIZON_PER_ATOM * n_atoms + _MONITOR_ROWS)
     rows = rows.for_visits(min(options.max_iter, _TYPICAL_STEPS) * batch_size)
-    monitor, held_out, seen = rows, np.arange(0), None
+    monitor, held_out = rows, np.arange(0)
     if options.tol and len(rows) > _MONITOR_ROWS:
         monitor = rows.take(chosen := rng.choice(len(rows), _MONITOR_ROWS, False))
         if strategy.holds_out and len(rows) >= _ROWS_TO_HOLD_OUT:
-            held_out, seen = chosen, rows.sample(_MONITOR_ROWS, rng)
+            held_out = chosen
     trainer = _Trainer(start, state or {}, strategy, horizon, rng)
     settled = trainer.train(
-        rows, monitor, batch_size, options, held_out, strategy.min_steps, seen
+        rows,
+        monitor,
+        batch_size,
+        options,
+        held_out,
+        strategy.min_steps,
+        len(held_out) > 0,
     )
     names = "dictionary", "memory", "dead"
     return LearnedDictionary(

@@ -76,6 +76,7 @@ class GroupL2(Penalty):
     alpha: float
     epsilon: float = 0.0
     positive: bool = False
+    is_damped: bool = False  # Picks the certified solver's steps, not the solution.
 
     @property
     @override
@@ -115,7 +116,10 @@ class GroupL2(Penalty):
     def training_solver(
         self, dictionary: Array, workers: Workers, effort: float
     ) -> Solver:
-        return ApproximateSplitting(dictionary, effort, **vars(self))
+        return ApproximateSplitting(
+            dictionary, effort, groups=self.groups, alpha=self.alpha,
+            epsilon=self.epsilon, positive=self.positive,
+        )  # fmt: skip
 
     @override
     def monitor_solver(self, dictionary: Array, workers: Workers) -> Solver:
@@ -198,9 +202,13 @@ class L0(Penalty):
 
 
 def group_penalty(
-    groups: Groups, alpha: float, epsilon: float, positive: bool = False
+    groups: Groups,
+    alpha: float,
+    epsilon: float,
+    positive: bool = False,
+    is_damped: bool = False,
 ) -> Penalty:
     """Return `GroupL2`, or `L1` and its faster solvers where the two are equal."""
     if groups.are_singletons and not epsilon:
         return L1(alpha, positive)
-    return GroupL2(groups, alpha, epsilon, positive)
+    return GroupL2(groups, alpha, epsilon, positive, is_damped)

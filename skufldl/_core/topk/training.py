@@ -106,15 +106,16 @@ class TopKTrainer(MiniBatchTrainer[TopKState]):
         n_held = int(np.clip(_HELD_OUT_SHARE * n, *_HELD_OUT_RANGE))
         n_held = min(n_held, n // 10) if options.tol else 0
         held_out = self._rng.choice(n, 0 if validation else n_held, replace=False)
-        monitor, seen = rows, None
+        monitor = rows
         if validation or n_held:
             monitor = self._rotated(validation) if validation else rows.take(held_out)
             interval = _WORK_PER_MEASURE * len(monitor) // batch_size
             scatter = measure_moments(monitor).variance * monitor.width
             self._held_out = HeldOut(monitor, scatter, max(interval, _LEAST_INTERVAL))
-            seen = rows.sample(len(monitor), self._rng) if options.tol else None
         opening = self._n_opening_steps - self.n_steps
-        return self.train(rows, monitor, batch_size, options, held_out, opening, seen)
+        return self.train(
+            rows, monitor, batch_size, options, held_out, opening, monitor is not rows
+        )
 
     def _rotated(self, rows: Rows) -> Rows:
         if (axes := self.state.get("axes")) is None:

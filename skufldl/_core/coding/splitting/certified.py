@@ -33,11 +33,12 @@ from skufldl._core.coding.splitting.shrinkage import (
     LassoCopies,
 )
 
-# A certificate costs about as much as three steps.
-_STEPS_TO_CHECK = 10
-# Any value under 2 converges. A large one is fast, but leaves an oscillation that
-# spoils the certificate; one plain step before each check removes that.
-_RELAXATION = 1.9
+# The relaxation of each step up to a certificate, which costs about three steps. Any
+# value under 2 converges. A large one is fast, but leaves an oscillation in a map's
+# dual variable, which one plain step removes.
+_DAMPED_STEPS = (*[1.9] * 8, 1.0, 1.9)
+# Without that step, the first two certificates come sooner.
+_STEADY_STEPS, _FIRST_STEADY_STEPS = (1.8,) * 10, (1.8,) * 5
 # Only a tolerance that rounding hides takes this long.
 _MAX_CHECKS = 1000
 # Most rows finish sooner than this. For the others, the step size needs adapting.
@@ -96,12 +97,14 @@ class CertifiedSplitting(SplittingSolver):
         *,
         alpha: float,
         epsilon: float,
+        is_damped: bool,
         **penalty: Any,
     ) -> None:
         xp, (k, d) = namespace(dictionary), dictionary.shape
         if has_rough_products(dictionary):  # No gap could be certified with those.
             dictionary = as_float64(dictionary)
         super().__init__(dictionary, epsilon=epsilon, **penalty)
+        self._is_damped = is_damped
         # In these units alpha is 1.
         norm = float(self._norm)
         self._row_unit, self._code_unit = alpha / norm, alpha / norm**2
@@ -122,7 +125,7 @@ class CertifiedSplitting(SplittingSolver):
         solved_rows, solved_codes = [], []
         for check in range(1, _MAX_CHECKS + 1):
             before = batch.copies.split() if check % _CHECKS_TO_RETUNE == 0 else None
-            codes, gaps = self._run(batch)
+            codes, gaps = self._run(batch, self._relaxations(check))
             if before is not None:
                 batch.retune(before)
             passed = gaps <= self._tol
@@ -159,17 +162,24 @@ class CertifiedSplitting(SplittingSolver):
             missing=None if missing is None else cast(missing, X.dtype).T,
         )
 
-    def _run(self, batch: _Batch) -> tuple[Array, Array]:
+    def _relaxations(self, check: int) -> tuple[float, ...]:
+        if self._is_damped:
+            return _DAMPED_STEPS
+        return _STEADY_STEPS if check > 2 else _FIRST_STEADY_STEPS
+
+    def _run(
+        self, batch: _Batch, relaxations: tuple[float, ...]
+    ) -> tuple[Array, Array]:
         """Take some steps, and return the codes and their relative gaps."""
         damping = 1 / (self._eigenvalues + batch.ridge)
-        for n_left in reversed(range(_STEPS_TO_CHECK)):
+        for step, relaxation in enumerate(relaxations, 1):
             codes = batch.reflected
             correction = batch.targets - self._shared_atoms.T @ codes
             correction *= damping
             codes += self._atoms @ correction
             self._share_out(codes)
-            relaxation = 1.0 if n_left == 1 else _RELAXATION
-            batch.reflected, moves = batch.copies.step(codes, relaxation, not n_left)
+            is_last = step == len(relaxations)
+            batch.reflected, moves = batch.copies.step(codes, relaxation, is_last)
             if batch.missing is not None:
                 fitted = self._basis @ (batch.targets - batch.ridge * correction)
                 filled = fill_holes(batch.known, batch.missing, fitted)
