@@ -19,6 +19,7 @@ from sklearn.pipeline import make_pipeline
 import skufldl
 from skufldl._core.data import dask_rows
 from skufldl._core.data.heap import reusing_memory
+from skufldl._core.data.open import open_rows
 from skufldl._core.objective import Objective
 from skufldl.metrics import imputation_score
 from skufldl.objectives import autoencoder_objective
@@ -90,6 +91,11 @@ def test_many_sorted_chunks_train_as_well_as_local_rows(
     # A batch reads only 8 of the 24 chunks, which spares tasks but adds noise. Over ten
     # seeds that costs top-k 1.7% on average, and 2.6% at most.
     assert remote < local * (1.03 if "TopK" in name_of(model) else 1.01)
+
+
+def test_fetched_rows_get_the_threads_that_were_asked_for(X):
+    with open_rows(da.from_array(X, chunks=10), n_jobs=2) as rows:
+        assert next(rows.batches(5, np.random.default_rng(0))).workers.n_threads == 2
 
 
 def test_rows_that_fit_in_a_pool_train_exactly_as_local_ones(digits):

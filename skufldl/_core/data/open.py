@@ -19,7 +19,9 @@ def open_rows(X: Array, n_jobs: int | None, *, few_rows: int = 1) -> Iterator[Ro
     if on_host(X) and X.shape[0] <= few_rows:
         yield Rows(X, ONE_THREAD)
         return
-    with start_workers(n_jobs if on_host(X) else 1) as workers, full_precision(X):
+    # Rows that are fetched from a Dask array are worked on here.
+    has_threads = on_host(X) or is_dask_array(X)
+    with start_workers(n_jobs if has_threads else 1) as workers, full_precision(X):
         if is_dask_array(X):
             from skufldl._core.data.dask_rows import DaskRows  # Needs Dask, an extra.
 
