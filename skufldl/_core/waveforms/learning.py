@@ -213,9 +213,8 @@ def learn_atoms(
             if is_due and trainer.review(sample, options.rng):
                 totals.clear()
             elif rule.is_met_by(totals, step):
-                if has_converged := sample is not excerpts or not trainer.drop_spare(
-                    sample
-                ):
+                has_converged = sample is not excerpts or not trainer.drop_spare(sample)
+                if has_converged:
                     break
                 totals.clear()
     return trainer.learned, has_converged
