@@ -61,10 +61,8 @@ class MiniBatchTrainer[Model](ABC):
             options.announce()
             objective = self._step(batch)
             if rule.tol > 0 and step >= first_scored and _is_scored(step):
-                model = self._snapshot()
-                on_seen = self._score(model, seen) if seen else None
-                scores[step] = self._score(model, monitor)
-                if on_seen:
+                scores[step] = self._score(model := self._snapshot(), monitor)
+                if seen and (on_seen := self._score(model, seen)):
                     gaps[step] = math.log(max(scores[step] / on_seen, 1e-30))
                 if scores[step] <= min(scores.values()):
                     best = model

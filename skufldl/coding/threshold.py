@@ -135,7 +135,8 @@ class ThresholdEncoder(ClassNamePrefixFeaturesOutMixin, RowTransformer):
         threshold = in_force(self, "threshold")
 
         def encode(block: Array) -> Array:
-            responses = (block - origin) @ filters.T + shifts
+            responses = (block - origin) @ filters.T
+            responses += shifts
             codes = soft_threshold(responses, threshold, self.split_sign)
             return namespace(block).concat(codes, axis=1)
 

@@ -202,13 +202,9 @@ class L0(Penalty):
 
 
 def group_penalty(
-    groups: Groups,
-    alpha: float,
-    epsilon: float,
-    positive: bool = False,
-    is_damped: bool = False,
+    groups: Groups, alpha: float, epsilon: float, is_damped: bool
 ) -> Penalty:
     """Return `GroupL2`, or `L1` and its faster solvers where the two are equal."""
     if groups.are_singletons and not epsilon:
-        return L1(alpha, positive)
-    return GroupL2(groups, alpha, epsilon, positive, is_damped)
+        return L1(alpha)
+    return GroupL2(groups, alpha, epsilon, is_damped=is_damped)

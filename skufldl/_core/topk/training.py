@@ -138,8 +138,8 @@ class TopKTrainer(MiniBatchTrainer[TopKState]):
         plain, weighted = mean_errors(
             rows, weights, selection, self._loudness.row_weights
         )
-        if self._held_out and self._held_out.scatter:
-            self._explained = {self.n_steps: 1 - 2 * plain / self._held_out.scatter}
+        if (held_out := self._held_out) and rows is held_out.rows and held_out.scatter:
+            self._explained = {self.n_steps: 1 - 2 * plain / held_out.scatter}
         return weighted
 
     @override
